@@ -9,7 +9,7 @@ from qlorajob.api.manifest import documents
 from qlorajob.api.status import Progress
 from qlorajob.cli import logs as logs_command
 from qlorajob.cli import text
-from tests.support import logs
+from tests.support import logs, web
 from tests.support.jobs import ROOT, cli, manifest
 
 MINIMAL = ROOT / "examples/minimal.yaml"
@@ -120,3 +120,20 @@ def test_text_that_the_terminal_cannot_show_is_escaped():
     log = "\n".join(logs.crashed("ValueError: café"))
     done = cli("diagnose", "-", input=log, encoding="utf-8", env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert "caf\\xe9" in done.stdout
+
+
+@pytest.mark.parametrize(("no_proxy", "expected"), [("", "proxy"), ("127.0.0.1", "server")])
+def test_the_cluster_is_reached_through_the_environments_proxy_unless_it_is_exempt(tmp_path, no_proxy, expected):
+    def refusing(name):
+        return web.serving(lambda *_: (403, {"message": f"refused by the {name}"}, {}))
+
+    with refusing("server") as server, refusing("proxy") as proxy:
+        context = {"name": "a", "context": {"cluster": "a"}}
+        config = {
+            "current-context": "a",
+            "contexts": [context],
+            "clusters": [{"name": "a", "cluster": {"server": server}}],
+        }
+        (kubeconfig := tmp_path / "config").write_text(json.dumps(config | {"users": []}))
+        environment = os.environ | {"http_proxy": proxy, "no_proxy": no_proxy}
+        assert f"refused by the {expected}" in cli("explain", "job", "--kubeconfig", kubeconfig, env=environment).stderr

@@ -1,5 +1,6 @@
 """What a user asks for. Attribute docstrings become `kubectl explain` and docs/reference.md."""
 
+import functools
 import re
 from typing import Annotated, ClassVar, Literal
 
@@ -204,6 +205,7 @@ class Spec(Input):
         return {path: parse_uri(path, text) for path, text in self.uri_texts().items()}
 
 
+@functools.lru_cache(maxsize=256)
 def parse_uri(path: str, text: str) -> uri.Uri:
     return uri.parse(text, URI_SCHEMES[re.sub(r"\[\d+\]", "", path)], is_dataset=path == "dataset.uri")
 

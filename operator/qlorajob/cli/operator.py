@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 from argparse import Namespace
 
@@ -10,6 +11,8 @@ from qlorajob.cli.errors import UsageError
 from qlorajob.cli.manifests import defaults_in
 from qlorajob.controller import operator
 from qlorajob.controller.kube import ApiError
+
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main(arguments: Namespace) -> int:
@@ -23,6 +26,9 @@ def main(arguments: Namespace) -> int:
         lease=(namespace, name) if arguments.lease else None,
         address=(arguments.health_host, arguments.health_port) if arguments.health_port else None,
     )
+    # The cache is long-lived and has no cycles, yet at the default threshold the collector keeps walking it.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         asyncio.run(operator.run(options))
     except (ConfigException, aiohttp.ClientConnectorError) as error:

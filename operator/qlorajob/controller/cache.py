@@ -1,10 +1,11 @@
 """The watched objects, reduced to what a decision needs and keyed by their QLoraJob's uid."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from qlorajob.api import names
+from qlorajob.diagnosis import pods
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle.model import Gang
 
@@ -28,39 +29,52 @@ class BatchJob:
         return Gang(self.failed_indexes, self.completed_indexes, may_create_pods, self.in_queue, self.suspended)
 
 
-@dataclass
 class Cache:
-    """kopf's indexes."""
+    """Not kopf's indexes: they fill in a time that grows with the square of their size, and cannot forget."""
 
-    jobs: Mapping[str, Iterable[dict[str, Any]]] = field(default_factory=dict)
-    batch_jobs: Mapping[AttemptKey, Iterable[BatchJob]] = field(default_factory=dict)
-    pods: Mapping[AttemptKey, Iterable[Pod]] = field(default_factory=dict)
-    ghosts: set[str] = field(default_factory=set)
-    """The uids of objects that went while a watch was broken. kopf keeps those in its indexes for good."""
+    def __init__(self) -> None:
+        self.jobs: dict[str, dict[str, Any]] = {}
+        self._attempt_of: dict[str, AttemptKey] = {}
+        self._children: dict[AttemptKey, dict[str, BatchJob | Pod]] = {}
 
-    def job(self, uid: str) -> dict[str, Any] | None:
-        return None if uid in self.ghosts else next(iter(self.jobs.get(uid, ())), None)
+    def uids(self) -> set[str]:
+        return self.jobs.keys() | self._attempt_of.keys()
 
     def attempt(self, job: Mapping[str, Any], number: int | None) -> tuple[BatchJob | None, list[Pod]]:
         key = (job["metadata"]["namespace"], job["metadata"]["uid"], str(number))
-        batch_job = next((each for each in self.batch_jobs.get(key, ()) if each.uid not in self.ghosts), None)
-        pods = (pod for pod in self.pods.get(key, ()) if pod.uid not in self.ghosts)
-        return batch_job, sorted(pods, key=lambda pod: pod.index)
+        children = self._children.get(key, {}).values()
+        batch_job = next((each for each in children if isinstance(each, BatchJob)), None)
+        return batch_job, sorted((each for each in children if isinstance(each, Pod)), key=lambda pod: pod.index)
 
-    def owners(self) -> dict[str, str]:
-        """The uid of each object's QLoraJob, by its own."""
-        found = {uid: uid for uid in self.jobs}
-        found |= {each.uid: key[1] for key, jobs in self.batch_jobs.items() for each in jobs}
-        found |= {pod.uid: key[1] for key, pods in self.pods.items() for pod in pods}
-        return {uid: owner for uid, owner in found.items() if uid not in self.ghosts}
+    def keep(self, item: Mapping[str, Any]) -> str:
+        """Returns the uid of the QLoraJob that it concerns."""
+        metadata = item["metadata"]
+        uid: str = metadata["uid"]
+        if item["kind"] == names.KIND:
+            self.jobs[uid] = {**item, "metadata": {k: v for k, v in metadata.items() if k != "managedFields"}}
+            return uid
+        self.forget(uid)  # its labels may have changed
+        labels = metadata["labels"]
+        key: AttemptKey = (metadata["namespace"], labels[names.UID_LABEL], labels.get(names.ATTEMPT_LABEL, ""))
+        # First, so that an object that cannot be read does not keep the cache from ever counting as filled.
+        self._attempt_of[uid] = key
+        child = pods.from_object(item) if item["kind"] == "Pod" else _batch_job_from(item)
+        self._children.setdefault(key, {})[uid] = child
+        return key[1]
+
+    def forget(self, uid: str) -> str:
+        """Returns the uid of the QLoraJob that it concerned."""
+        self.jobs.pop(uid, None)
+        if (key := self._attempt_of.pop(uid, None)) is None:
+            return uid
+        siblings = self._children.get(key, {})
+        siblings.pop(uid, None)
+        if not siblings:
+            self._children.pop(key, None)
+        return key[1]
 
 
-def attempt_key(child: Mapping[str, Any]) -> AttemptKey:
-    labels = child["metadata"]["labels"]
-    return child["metadata"]["namespace"], labels[names.UID_LABEL], labels.get(names.ATTEMPT_LABEL, "")
-
-
-def batch_job_from(job: Mapping[str, Any]) -> BatchJob:
+def _batch_job_from(job: Mapping[str, Any]) -> BatchJob:
     spec, status = job["spec"], job.get("status", {})
     finished = any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in status.get("conditions", []))
     return BatchJob(

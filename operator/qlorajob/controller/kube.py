@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import urllib.parse
+import urllib.request
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
@@ -55,7 +57,11 @@ class Kube:
             if kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
                 raise
             config.load_incluster_config()
-        return cls(client.ApiClient())
+        settings = client.Configuration.get_default_copy()
+        # Left to itself, aiohttp looks for a proxy and a .netrc at every request, in two trips to another thread.
+        settings.proxy = settings.proxy or _proxy_for(settings.host)
+        settings.client_session_kwargs = {"trust_env": False}
+        return cls(client.ApiClient(settings))
 
     async def close(self) -> None:
         await self._api.close()
@@ -137,19 +143,24 @@ class Kube:
         content_type: str | None = None,
     ) -> bytes:
         content_type = content_type or ("application/merge-patch+json" if method == "PATCH" else "application/json")
-        request = await self._api.param_serialize(
+        _, url, headers, *_ = await self._api.param_serialize(
             method,
             path,
             query_params=list((query or {}).items()),
             header_params={"Content-Type": content_type, "Accept": accept},
-            body=body,
             auth_settings=["BearerToken"],
         )
-        response = await self._api.call_api(*request, _request_timeout=timeout)
+        # The body goes in only now, as it is plain already and the client would walk and copy all of it.
+        response = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
         content: bytes = await response.read()
         if response.status >= HTTPStatus.BAD_REQUEST:
             raise ApiError(response.status, content)
         return content
+
+
+def _proxy_for(server: str) -> str | None:
+    url = urllib.parse.urlsplit(server)
+    return None if urllib.request.proxy_bypass(url.hostname or "") else urllib.request.getproxies().get(url.scheme)
 
 
 def _path(kind: str, namespace: str, name: str | None = None) -> str:

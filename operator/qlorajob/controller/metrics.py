@@ -61,7 +61,7 @@ class Metrics:
             self._gpu_seconds.labels("lost").inc(spent * (1 - kept))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        jobs = [job for uid in self._cache.jobs if (job := self._cache.job(uid))]
+        jobs = list(self._cache.jobs.values())
         phases = collections.Counter(job.get("status", {}).get("phase", Phase.PENDING) for job in jobs)
         by_phase = GaugeMetricFamily("qlorajob_jobs", "Jobs by phase", labels=["phase"])
         for phase in Phase:

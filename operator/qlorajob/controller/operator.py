@@ -60,7 +60,12 @@ async def run(options: Options) -> None:
         metrics.leading.set(1)
         queue = WorkQueue(Reconciler(kube, options.defaults, cache, metrics).reconcile)
         watches = Watches(kube, cache, queue, options.namespaces)
-        await _first_of(queue.serve(WORKERS), watches.audit(), *duties, watches.watch(stop))
+        await _first_of(_work(watches, queue), watches.audit(), *duties, watches.watch(stop))
+
+
+async def _work(watches: Watches, queue: WorkQueue) -> None:
+    await watches.until_filled()
+    await queue.serve(WORKERS)
 
 
 async def _fail_once_lost(election: Election) -> None:

@@ -19,6 +19,9 @@ from qlorajob.lifecycle.decide import KEPT_ATTEMPTS, decide
 from qlorajob.lifecycle.model import POLL, Launch, Observed
 from qlorajob.planning.validation import validate
 
+# A Job that the watch has not shown by then may have been deleted unseen.
+_WATCH_LAG_SECONDS = 30
+
 
 @dataclasses.dataclass
 class _Memory:
@@ -26,7 +29,7 @@ class _Memory:
 
     attempt: int | None
     observer: Observer
-    launched_at: float = float("-inf")
+    next_launch_at: float = float("-inf")
     refusal: Note | None = None
 
 
@@ -34,6 +37,7 @@ class Reconciler:
     def __init__(self, kube: Kube, defaults: ClusterDefaults, cache: Cache, metrics: Metrics) -> None:
         self._kube, self._defaults, self._cache, self._metrics = kube, defaults, cache, metrics
         self._memories: dict[str, _Memory] = {}
+        self._replaced_versions: dict[str, str] = {}
 
     async def reconcile(self, uid: str) -> float | None:
         """Returns the seconds after which the job needs another look, even if nothing changes."""
@@ -41,10 +45,14 @@ class Reconciler:
             return await self._reconcile(uid)
 
     async def _reconcile(self, uid: str) -> float | None:
-        job = self._cache.job(uid)
+        job = self._cache.jobs.get(uid)
         if job is None or job["metadata"].get("deletionTimestamp"):
             self._memories.pop(uid, None)
+            self._replaced_versions.pop(uid, None)
             return None  # its children go by their owner references
+        version = job["metadata"]["resourceVersion"]
+        if self._replaced_versions.get(uid) == version:
+            return None  # the watch has yet to bring the last write, and until then another would only conflict
         status = Status.model_validate(job.get("status", {}))
         observed = await self._observe(job, status)
         last = status.attempt or 0
@@ -59,6 +67,8 @@ class Reconciler:
                 if error.status in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     return POLL.total_seconds()  # the watch will most likely bring the newer object first
                 raise
+            if job["metadata"]["resourceVersion"] != version:
+                self._replaced_versions[uid] = version
             self._metrics.count(job["spec"], status, decision.status)
         for happening in story.between(status, decision.status):
             await effects.announce(self._kube, job, happening, now)
@@ -76,6 +86,8 @@ class Reconciler:
         if not status.attempts or status.attempts[-1].end_time:
             return Observed(batch_job.as_gang(pods) if batch_job else None, pods)
         memory = self._memory(job, status.attempt)
+        if batch_job:
+            memory.next_launch_at = float("-inf")
         observed = await memory.observer.observe(status.attempts[-1], batch_job, pods)
         return (
             dataclasses.replace(observed, warnings=[memory.refusal]) if memory.refusal and not batch_job else observed
@@ -83,8 +95,8 @@ class Reconciler:
 
     async def _launch(self, job: dict[str, Any], status: Status, attempt: int) -> None:
         memory = self._memory(job, attempt)
-        if time.monotonic() - memory.launched_at < POLL.total_seconds():
-            return  # the watch has yet to show what was created
+        if time.monotonic() < memory.next_launch_at:
+            return
         try:
             await effects.create_all(
                 self._kube, launching.cluster_objects(validate(job, status), attempt, self._defaults)
@@ -92,7 +104,7 @@ class Reconciler:
             memory.refusal = None
         except effects.Refused as refusal:
             memory.refusal = Note("FailedCreate", str(refusal))
-        memory.launched_at = time.monotonic()
+        memory.next_launch_at = time.monotonic() + (POLL.total_seconds() if memory.refusal else _WATCH_LAG_SECONDS)
 
     def _memory(self, job: dict[str, Any], attempt: int | None) -> _Memory:
         uid = job["metadata"]["uid"]
