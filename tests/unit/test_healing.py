@@ -35,6 +35,12 @@ def test_out_of_memory_halves_the_micro_batch_then_checkpoints_then_fails():
     assert "microBatchSize (now 1)" in job.status.failure.fix
 
 
+def test_the_fix_shows_the_micro_batch_that_the_pods_chose():
+    job = Job(failurePolicy={"remediate": False})
+    job.fail_and_wait(progress(1, microBatchSize=6) + logs.crashed(logs.OUT_OF_MEMORY, 1))
+    assert "microBatchSize (now 6)" in job.status.failure.fix
+
+
 @pytest.mark.parametrize(
     ("spec", "lines"),
     [

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qlorajob.api import manifest as manifests
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.findings import InvalidJob
+from qlorajob.planning.validation import validate
 from tests.support.bad_specs import REFUSED_AT_APPLY, REFUSED_BY_PLANNING
 from tests.support.jobs import ROOT, manifest
 

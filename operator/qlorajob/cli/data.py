@@ -7,21 +7,17 @@ from qlorajob.cli.errors import UsageError
 from qlorajob.cli.volumes import job_with_volumes
 from qlorajob.local import machine
 from qlorajob.planning import resolve
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.validation import validate
 
 
 def main(arguments: Namespace) -> int:
     with job_with_volumes(arguments) as (manifest, volumes):
+        spec = validate(manifest).spec
         try:
-            spec = validate(manifest).spec
-            machine.require_volumes(spec, volumes, ("model.uri", "dataset.uri"))
+            located = machine.locations(spec, volumes, ["model.uri", "dataset.uri"])
             machine.require_packages(["transformers"])
-        except InvalidJob as invalid:
-            print(invalid, file=sys.stderr)
-            return 1
         except machine.CannotRunHere as error:
             raise UsageError(str(error)) from error
-        located = resolve.locations(spec, lambda uri: str(volumes.get(uri.name)))
         plan = resolve.plan(spec, located)
         if plan is None:
             raise UsageError("a job with spec.script reads its data in its own way")

@@ -1,6 +1,5 @@
 import json
 import re
-import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import jinja2
 
 from qlorajob.api import manifest
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.validation import validate
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
@@ -43,9 +42,5 @@ def write(
         notes=notes,
     )
     print(content, end="")
-    try:
-        validate(manifest.documents(content.encode())[0])
-    except InvalidJob as invalid:
-        print(invalid, file=sys.stderr)
-        return 1
+    validate(manifest.documents(content.encode())[0])
     return 0

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from qlorajob.cli.errors import UsageError
+from qlorajob.planning.findings import InvalidJob
 
 _USAGE_EXIT_CODE = 2
 _MODULES = {"import": "importing", "resume": "suspend"}
@@ -112,6 +113,9 @@ def main() -> int:
     except UsageError as error:
         print(f"qlorajob: {error}", file=sys.stderr)
         return _USAGE_EXIT_CODE
+    except InvalidJob as invalid:
+        print(invalid, file=sys.stderr)
+        return 1
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1

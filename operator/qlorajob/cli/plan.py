@@ -1,6 +1,5 @@
 import json
 import os
-import sys
 import urllib.parse
 import urllib.request
 from argparse import Namespace
@@ -15,8 +14,8 @@ from qlorajob.api.spec import Spec
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.volumes import job_with_volumes
 from qlorajob.local import machine
-from qlorajob.planning import advice, memory, resolve
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning import advice, memory
+from qlorajob.planning.validation import validate
 
 _GIB = 2**30
 
@@ -31,9 +30,6 @@ def main(arguments: Namespace) -> int:
             if available < 2**20:
                 raise UsageError("--gpu-memory needs a unit, as in 24Gi")
             shape = memory.Shape.of(_config(spec, volumes))
-        except InvalidJob as invalid:
-            print(invalid, file=sys.stderr)
-            return 1
         except (machine.CannotRunHere, memory.UnknownShape) as error:
             raise UsageError(str(error)) from error
         except ValueError as error:
@@ -63,8 +59,7 @@ def _described(changes: advice.Changes | None) -> str:
 def _config(spec: Spec, volumes: Mapping[str, Path]) -> dict[str, Any]:
     """Fetched by hand, so that this command needs no training stack."""
     uri = spec.uris()["model.uri"]
-    machine.require_volumes(spec, volumes, ["model.uri"])
-    place = resolve.locations(spec, lambda volume: str(volumes.get(volume.name)))["model.uri"]
+    place = machine.locations(spec, volumes, ["model.uri"])["model.uri"]
     try:
         if uri.scheme != "hf":
             return dict(json.loads(Path(place, "config.json").read_bytes()))

@@ -5,7 +5,7 @@ import yaml
 
 from qlorajob.cli.manifests import defaults_in, jobs_in
 from qlorajob.lifecycle import launching
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.validation import validate
 
 
 class _Dumper(yaml.SafeDumper):
@@ -25,14 +25,7 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 def main(arguments: Namespace) -> int:
     defaults = defaults_in(arguments.defaults)
-    try:
-        jobs = [
-            validate(manifest, defaults=defaults if arguments.defaults else None)
-            for manifest in jobs_in(arguments.manifest)
-        ]
-    except InvalidJob as invalid:
-        print(invalid, file=sys.stderr)
-        return 1
+    jobs = [validate(job, defaults=defaults if arguments.defaults else None) for job in jobs_in(arguments.manifest)]
     objects = [item for job in jobs for item in launching.cluster_objects(job, 1, defaults)]
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=120)
     return 0

@@ -1,22 +1,17 @@
-import sys
 from argparse import Namespace
 
 from qlorajob.api import names
 from qlorajob.cli import cluster, manifests, watch
 from qlorajob.cli.errors import UsageError
 from qlorajob.controller.kube import Kube
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.validation import validate
 
 
 def main(arguments: Namespace) -> int:
     objects = manifests.objects_in(arguments.manifest)
     jobs = manifests.jobs_among(objects, arguments.manifest)
-    try:
-        for job in jobs:
-            validate(job)
-    except InvalidJob as invalid:
-        print(invalid, file=sys.stderr)
-        return 1
+    for job in jobs:
+        validate(job)
     for item in objects:
         metadata = item.get("metadata")
         if (

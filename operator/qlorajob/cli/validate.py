@@ -1,7 +1,8 @@
 from argparse import Namespace
 
 from qlorajob.cli.manifests import jobs_in
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.findings import InvalidJob
+from qlorajob.planning.validation import validate
 
 
 def main(arguments: Namespace) -> int:

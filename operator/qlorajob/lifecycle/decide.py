@@ -14,8 +14,8 @@ from qlorajob.diagnosis.suspects import Suspect, Weight
 from qlorajob.lifecycle import endings, following, retries, wind_down
 from qlorajob.lifecycle.conditions import summarise
 from qlorajob.lifecycle.model import POLL, Decision, Launch, Observed, Remove
-from qlorajob.planning.findings import Finding
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.findings import Finding, InvalidJob
+from qlorajob.planning.validation import validate
 
 KEPT_ATTEMPTS = 10
 

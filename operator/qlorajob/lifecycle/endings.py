@@ -50,7 +50,7 @@ def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod],
 
 def out_of_time(spec: Spec, status: Status, now: datetime) -> Status:
     suspect = Suspect(Reason.DEADLINE_EXCEEDED, Weight.FATAL_CAUSE)
-    return give_up(status, verdict.failure(verdict.Verdict(suspect), facts.of(spec, None)), now)
+    return give_up(status, verdict.failure(verdict.Verdict(suspect), facts.of(spec, status)), now)
 
 
 def give_up(status: Status, failure: Failure, now: datetime) -> Status:

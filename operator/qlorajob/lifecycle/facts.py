@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from qlorajob.api.spec import Spec
+from qlorajob.api.status import Status
 from qlorajob.diagnosis.verdict import JobFacts
 from qlorajob.render import pod
 
 
-def of(spec: Spec, trainer_image: str | None) -> JobFacts:
+def of(spec: Spec, status: Status) -> JobFacts:
+    chosen_micro_batch = status.attempts[-1].micro_batch_size if status.attempts else None
     derived = {
+        "spec.training.microBatchSize": spec.training.micro_batch_size or chosen_micro_batch,
         "spec.pod.sharedMemory": pod.shared_memory(spec),
-        "spec.pod.image": spec.pod.image or trainer_image,
+        "spec.pod.image": spec.pod.image or (status.images.trainer if status.images else None),
         **{f"spec.pod.resources.requests.{name}": value for name, value in pod.requests(spec).items()},
     }
     values = dict(_flattened("spec", spec.to_wire())) | derived

@@ -30,7 +30,7 @@ def follow(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
         return _stop(spec, status.with_last_attempt(stopped_for=why), observed, now)
 
     def failure(found: verdict.Verdict) -> Failure:
-        return verdict.failure(found, facts.of(spec, status.images.trainer if status.images else None))
+        return verdict.failure(found, facts.of(spec, status))
 
     match state:
         case assess.Queued():

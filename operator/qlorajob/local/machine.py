@@ -7,6 +7,7 @@ from collections.abc import Container, Mapping
 from pathlib import Path
 
 from qlorajob.api.spec import Spec
+from qlorajob.planning import resolve
 from qlorajob.render import launch
 
 
@@ -28,6 +29,12 @@ def require_volumes(spec: Spec, volumes: Mapping[str, Path], fields: Container[s
     for field, uri in spec.uris().items():
         if field in fields and uri.is_volume and uri.name not in volumes:
             raise CannotRunHere(f"spec.{field} needs the volume {uri.name}: add --volume {uri.name}=FOLDER")
+
+
+def locations(spec: Spec, volumes: Mapping[str, Path], needed: Container[str]) -> dict[str, str]:
+    """For a command that reads only the `needed` fields, so that the others' volumes may be missing."""
+    require_volumes(spec, volumes, needed)
+    return resolve.locations(spec, lambda uri: str(volumes.get(uri.name)))
 
 
 def require_packages(needed: list[str]) -> None:

@@ -19,7 +19,8 @@ from qlorajob.lifecycle.decide import decide
 from qlorajob.lifecycle.model import Abort, Action, Expire, Gang, Launch, Observed, Stop
 from qlorajob.local import machine
 from qlorajob.local.process_pod import SUPERVISOR_FOLDER, ProcessPod
-from qlorajob.planning.validation import InvalidJob, validate
+from qlorajob.planning.findings import InvalidJob
+from qlorajob.planning.validation import validate
 from qlorajob.render.launch import Site
 
 _TICK_SECONDS = 0.25

@@ -13,13 +13,8 @@ from qlorajob.api.job import QLoraJob
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import Status
 from qlorajob.planning.checks import check
-from qlorajob.planning.findings import Finding, from_validation_error
-
-
-class InvalidJob(Exception):
-    def __init__(self, name: object, findings: list[Finding]) -> None:
-        super().__init__("\n".join(f"{name or 'the job'}: {finding}" for finding in findings))
-        self.findings = findings
+from qlorajob.planning.findings import Finding, InvalidJob
+from qlorajob.planning.schema_errors import from_validation_error
 
 
 def validate(
