@@ -10,6 +10,18 @@ from torch import Tensor
 from qlorajob.planning.memory import LOGIT_ROWS_AT_ONCE
 
 
+def _chunk_loss(hidden: Tensor, weight: Tensor, wanted: Tensor, gradient: Tensor | None) -> Tensor:
+    """Fills `gradient` in. A function of its own, so that one chunk's logits are freed before the next are made."""
+    scores = (hidden.to(weight.dtype) @ weight.T).float()
+    scores -= scores.amax(1, keepdim=True)
+    of_wanted = scores.gather(1, wanted)
+    sums = scores.exp_().sum(1, keepdim=True)
+    if gradient is not None:
+        slopes = scores.div_(sums).scatter_add_(1, wanted, torch.full_like(sums, -1))
+        gradient.copy_(slopes.to(weight.dtype) @ weight)
+    return (sums.log() - of_wanted).sum()
+
+
 class _ChunkedLoss(torch.autograd.Function):
     """Works out the gradient while a chunk's logits are at hand, so none is kept or made twice."""
 
@@ -19,15 +31,8 @@ class _ChunkedLoss(torch.autograd.Function):
         context.gradient = torch.empty_like(hidden) if context.needs_input_grad[0] else None
         for start in range(0, len(targets), LOGIT_ROWS_AT_ONCE):
             rows = slice(start, start + LOGIT_ROWS_AT_ONCE)
-            wanted = targets[rows, None]
-            scores = (hidden[rows].to(weight.dtype) @ weight.T).float()
-            scores -= scores.amax(1, keepdim=True)
-            of_wanted = scores.gather(1, wanted)
-            sums = scores.exp_().sum(1, keepdim=True)
-            total += (sums.log() - of_wanted).sum()
-            if context.gradient is not None:
-                slopes = scores.div_(sums).scatter_add_(1, wanted, torch.full_like(sums, -1))
-                context.gradient[rows] = slopes.to(weight.dtype) @ weight
+            gradient = None if context.gradient is None else context.gradient[rows]
+            total += _chunk_loss(hidden[rows], weight, targets[rows, None], gradient)
         return total
 
     @staticmethod

@@ -19,9 +19,9 @@ _PROJECTIONS = {
 }
 _UNGATED_ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_fast")
 # Python and the libraries, measured on the CPU; for a GPU, CUDA's context and NCCL's buffers, assumed.
-RUNTIME_BYTES = {"cpu": 590 * _MIB, "cuda": 600 * _MIB}
+RUNTIME_BYTES = {"cpu": 620 * _MIB, "cuda": 600 * _MIB}
 # What the allocator holds beyond the live tensors of a pass: fitted on the CPU, and assumed for a GPU.
-_ALLOCATOR_SLACK = 1.1
+_ALLOCATOR_SLACK = {"cpu": 1.3, "cuda": 1.1}
 
 
 class UnknownShape(ValueError):
@@ -148,11 +148,13 @@ def _pass_bytes(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_
     layers = kept * (shape.layers - checkpointed_layers) + width * shape.hidden * checkpointed_layers
     in_backward = tokens * (3 * width * shape.active_width + (kept if checkpointed_layers == shape.layers else 0))
     trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
-    logits = shape.vocabulary * (12 * tokens if trains_the_head else (4 + width) * min(tokens, LOGIT_ROWS_AT_ONCE))
-    return {
-        "Activations": int(_ALLOCATOR_SLACK * tokens * layers),
-        "Logits, or one layer's backward pass": max(logits, int(_ALLOCATOR_SLACK * in_backward)),
-    }
+    logit = 4 if width == 4 else 4 + width  # in fp32, beside the product in the compute dtype
+    logits = shape.vocabulary * (12 * tokens if trains_the_head else logit * min(tokens, LOGIT_ROWS_AT_ONCE))
+    slack = _ALLOCATOR_SLACK[plan.device]
+    backward = int(slack * in_backward)
+    # On the CPU, logits are too large for the heap, and so cannot reuse what a backward pass has freed in it.
+    passing = logits + backward if plan.device == "cpu" else max(logits, backward)
+    return {"Activations": int(slack * tokens * layers), "Logits, or one layer's backward pass": passing}
 
 
 def _offloads(plan: Plan, what: str) -> bool:

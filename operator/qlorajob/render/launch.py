@@ -19,8 +19,16 @@ _VARIABLE_OF = {
     "dataset.uri": "QLORAJOB_DATASET",
     "output.uri": "QLORAJOB_OUTPUT",
 }
-# Left alone, glibc keeps freed activations in its heap, which can double a rank's memory and undo checkpointing.
-CPU_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "THP_MEM_ALLOC_ENABLE": "1"}
+_MALLOC_SETTINGS = {
+    # Small chunks in these two caches keep freed tensors from merging, which can double a rank's memory.
+    "tcache_count": 0,
+    "mxfast": 0,
+    # Memory that goes back to the kernel after each tensor must be faulted in again, at half the speed.
+    "mmap_threshold": 2**25,
+    "trim_threshold": 2**28,
+    "hugetlb": 1,
+}
+CPU_ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC_SETTINGS.items())}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), undefined=jinja2.StrictUndefined, keep_trailing_newline=True
 )
