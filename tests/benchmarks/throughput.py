@@ -74,20 +74,34 @@ def matrix_rate():
     return 2 * len(square) ** 3 / min(seconds() for _ in range(8))
 
 
+def run_once(options, data, who, checkpointing, micro_batch_size):
+    with tempfile.TemporaryDirectory() as name:
+        job = job_for(options, data, checkpointing, folder := Path(name))
+        job = jobs.merged(job, {"spec": {"training": {"microBatchSize": micro_batch_size}}})
+        report = ours(job, folder) if who == "qlorajob" else theirs(job, folder, who.removeprefix("TRL "))
+    assert who == "qlorajob" or report["checkpointed"] == (checkpointing == "always"), report
+    figures = f"{report['tokensPerSecond']:.0f} tokens/s, {report['peakMemoryBytes'] / 2**20:.0f} MiB"
+    print(f"{who}, checkpointing {checkpointing}, micro-batch {report['microBatchSize']}: {figures}", flush=True)
+    return report
+
+
 def compare(options, data, operations_per_token, rate):
+    """In the first round tuned TRL tries every micro-batch, and from then on it keeps its fastest."""
+    divisors = [size for size in range(1, options.batch_size + 1) if options.batch_size % size == 0]
+    sizes = {run: divisors if run[0] == "TRL tuned" else [None] for run in RUNS}
     reports = {run: [] for run in RUNS}
+    print(f"\n{data.name}")
     for _ in range(options.repeats):
-        for who, checkpointing in RUNS:
-            with tempfile.TemporaryDirectory() as name:
-                job = job_for(options, data, checkpointing, folder := Path(name))
-                reports[who, checkpointing].append(
-                    ours(job, folder) if who == "qlorajob" else theirs(job, folder, who[4:])
-                )
-    print(f"\n{data.name}\n| Trainer | Checkpointing | Tokens/s | Peak MiB | Last loss | Share of matrix rate |")
-    for (who, checkpointing), found in reports.items():
+        for run in RUNS:
+            tried = {size: run_once(options, data, *run, size) for size in sizes[run]}
+            sizes[run] = [max(tried, key=lambda size: tried[size]["tokensPerSecond"])]
+            reports[run].append(tried[sizes[run][0]])
+    print("\n| Trainer | Checkpointing | Micro-batch | Tokens/s | Peak MiB | Last loss | Share of matrix rate |")
+    for run, found in reports.items():
         speed, peak = (statistics.median(each[key] for each in found) for key in ("tokensPerSecond", "peakMemoryBytes"))
         loss, share = statistics.median(each["losses"][-1] for each in found), speed * operations_per_token / rate
-        print(f"| {who} | {checkpointing} | {speed:.0f} | {peak / 2**20:.0f} | {loss:.4f} | {share:.0%} |", flush=True)
+        row = (*run, found[0]["microBatchSize"], f"{speed:.0f}", f"{peak / 2**20:.0f}", f"{loss:.4f}", f"{share:.0%}")
+        print("|", " | ".join(map(str, row)), "|", flush=True)
 
 
 def scaling(options, data):
@@ -111,7 +125,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=lambda name: Path(name).absolute())
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    for name, default in {"--steps": 3, "--batch-size": 8, "--repeats": 3}.items():
+    for name, default in {"--steps": 2, "--batch-size": 8, "--repeats": 3}.items():
         parser.add_argument(name, type=int, default=default)
     options = parser.parse_args()
     with torch.device("meta"):

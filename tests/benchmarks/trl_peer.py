@@ -56,12 +56,14 @@ def main(plan, kind, folder):
     )
     tuned = {"padding_free": True, "max_length": None}  # its loss is chunked already
     tuned["activation_checkpointing"] = training.gradient_checkpointing == "always"
+    micro_batch_size = training.micro_batch_size or training.batch_size
     arguments = trl.SFTConfig(
         output_dir=folder,
         use_cpu=not on_gpu,
         bf16=dtype == torch.bfloat16,
         max_steps=training.max_steps,
-        per_device_train_batch_size=training.batch_size,
+        per_device_train_batch_size=micro_batch_size,
+        gradient_accumulation_steps=training.batch_size // micro_batch_size,
         learning_rate=training.learning_rate,
         completion_only_loss=True,
         train_sampling_strategy="sequential",
@@ -80,7 +82,8 @@ def main(plan, kind, folder):
     ).train()
     peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     speed = sum(len(row["input_ids"]) for row in rows) / clock.seconds
-    print(json.dumps({"tokensPerSecond": speed, "peakMemoryBytes": peak, "losses": [clock.loss]}))
+    figures = {"tokensPerSecond": speed, "peakMemoryBytes": peak, "losses": [clock.loss]}
+    print(json.dumps(figures | {"microBatchSize": micro_batch_size, "checkpointed": model.is_gradient_checkpointing}))
 
 
 if __name__ == "__main__":
