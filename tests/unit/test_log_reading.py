@@ -208,9 +208,12 @@ def test_an_error_deep_in_a_long_log_is_found_unless_it_was_survived(filler, sur
     assert reason_in(content) == ("Unknown" if survived else "GpuOutOfMemory")
 
 
-def test_a_flood_of_different_handled_errors_does_not_push_out_a_fatal_one():
+@pytest.mark.parametrize(
+    "handled", ["error in {}" + "." * 900, joined(traceback("KeyError: {}", entry="load"))], ids=["lines", "tracebacks"]
+)
+def test_a_flood_of_different_handled_errors_does_not_push_out_a_fatal_one(handled):
     words = map("".join, itertools.product("abcdefghijklmnopqrstuvwxyz", repeat=5))
-    before, after = (joined(f"error in {next(words)}{'.' * 900}" for _ in range(3000)) for _ in range(2))
+    before, after = (joined(handled.format(next(words)) for _ in range(3000)) for _ in range(2))
     content = before + joined(traceback(OUT_OF_MEMORY)) + after + joined(launcher_summary())
     assert reason_in(content.encode()) == "GpuOutOfMemory"
 

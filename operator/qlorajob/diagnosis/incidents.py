@@ -34,6 +34,17 @@ class Incident:
     def type_name(self) -> str:
         return self.lines[0].partition(":")[0].rpartition(".")[2]
 
+    @property
+    def looks_uncaught(self) -> bool:
+        """An exception that ends a process has come through its main module. torch puts a rank only before those."""
+        if self.kind is not Kind.EXCEPTION:
+            return False
+        if self.recorded or not self.frames:
+            return True
+        first = self.frames[0]
+        is_main = first.function == "<module>" and ("-packages/" not in first.file or "main" in first.file)
+        return is_main or "runpy" in first.file or self.rank is not None
+
     def chain(self) -> list["Incident"]:
         """This exception, then those before it."""
         links = [self]

@@ -77,7 +77,7 @@ class _Reader:
 
     def finish(self) -> Log:
         chained = {id(incident.earlier) for incident in self._incidents}
-        by_kind: dict[Kind, dict[object, Incident]] = collections.defaultdict(dict)
+        by_kind: dict[tuple[Kind, bool], dict[object, Incident]] = collections.defaultdict(dict)
         for incident in self._incidents:
             # A wrapped CalledProcessError shows its signal only once its lines are joined.
             is_exit = len(incident.lines) > 1 and incident.type_name == "CalledProcessError"
@@ -85,7 +85,8 @@ class _Reader:
                 continue
             if id(incident) not in chained:
                 key = (incident.rank, incident.steps_before, incident.recorded, *incident.lines, *incident.frames[-1:])
-                by_kind[incident.kind].setdefault(key, incident)
+                # Apart, so that a flood of caught exceptions cannot push out the fatal one.
+                by_kind[incident.kind, incident.looks_uncaught and bool(incident.frames)].setdefault(key, incident)
         kept = set()
         for distinct in by_kind.values():
             ordered = [id(incident) for incident in distinct.values()]

@@ -90,18 +90,7 @@ def _survived(incident: Incident, log: Log, failed: bool) -> bool:
     if incident.recorded or not later_steps:
         return False
     straggling = incident.rank is not None or later_steps <= _STRAGGLING_STEPS
-    return not (failed and incident.frames and _looks_uncaught(incident) and straggling and not log.latest)
-
-
-def _looks_uncaught(incident: Incident) -> bool:
-    """An exception that ends a process has come through its main module. torch puts a rank only before those."""
-    if incident.kind is not Kind.EXCEPTION:
-        return False
-    if incident.recorded or not incident.frames:
-        return True
-    first = incident.frames[0]
-    is_main = first.function == "<module>" and ("-packages/" not in first.file or "main" in first.file)
-    return is_main or "runpy" in first.file or incident.rank is not None
+    return not (failed and incident.frames and incident.looks_uncaught and straggling and not log.latest)
 
 
 def _from_errors(incidents: list[Incident]) -> Iterator[Suspect]:
@@ -130,7 +119,7 @@ def _explains_another(incident: Incident, cause: Cause) -> bool:
 
 def _fatal_exceptions(classified: list[tuple[Incident, Cause | None]]) -> set[int]:
     """A process dies once. Its earlier exceptions were caught, unless the last is only the echo of a failure."""
-    candidates = [(incident, cause) for incident, cause in classified if _looks_uncaught(incident)]
+    candidates = [(incident, cause) for incident, cause in classified if incident.looks_uncaught]
     if any(incident.recorded for incident, _ in candidates):
         return {id(incident) for incident, _ in candidates if incident.recorded}
     fatal, ended = set(), set()
