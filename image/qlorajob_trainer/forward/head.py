@@ -29,8 +29,9 @@ class _ChunkedLoss(torch.autograd.Function):
     def forward(context: Any, hidden: Tensor, weight: Tensor, targets: Tensor) -> Tensor:
         total = hidden.new_zeros((), dtype=torch.float32)
         context.gradient = torch.empty_like(hidden) if context.needs_input_grad[0] else None
-        for start in range(0, len(targets), LOGIT_ROWS_AT_ONCE):
-            rows = slice(start, start + LOGIT_ROWS_AT_ONCE)
+        at_once = LOGIT_ROWS_AT_ONCE[hidden.device.type]
+        for start in range(0, len(targets), at_once):
+            rows = slice(start, start + at_once)
             gradient = None if context.gradient is None else context.gradient[rows]
             total += _chunk_loss(hidden[rows], weight, targets[rows, None], gradient)
         return total

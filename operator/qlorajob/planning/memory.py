@@ -6,7 +6,8 @@ from typing import Any
 
 from qlorajob.api.plan import Plan
 
-LOGIT_ROWS_AT_ONCE = 512
+# A GPU needs more rows than a CPU to hide the time that reading the weight takes.
+LOGIT_ROWS_AT_ONCE = {"cuda": 512, "cpu": 128}
 _MIB = 2**20
 _PROJECTIONS = {
     "query": ("q_proj", "q", "qkv_proj", "c_attn", "query_key_value"),
@@ -149,10 +150,10 @@ def _pass_bytes(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_
     in_backward = tokens * (3 * width * shape.active_width + (kept if checkpointed_layers == shape.layers else 0))
     trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
     logit = 4 if width == 4 else 4 + width  # in fp32, beside the product in the compute dtype
-    logits = shape.vocabulary * (12 * tokens if trains_the_head else logit * min(tokens, LOGIT_ROWS_AT_ONCE))
+    logits = shape.vocabulary * (12 * tokens if trains_the_head else logit * min(tokens, LOGIT_ROWS_AT_ONCE[plan.device]))
     slack = _ALLOCATOR_SLACK[plan.device]
     backward = int(slack * in_backward)
-    # On the CPU, logits are too large for the heap, and so cannot reuse what a backward pass has freed in it.
+    # On the CPU, logits may be too large for the heap, and then cannot reuse what a backward pass has freed in it.
     passing = logits + backward if plan.device == "cpu" else max(logits, backward)
     return {"Activations": int(slack * tokens * layers), "Logits, or one layer's backward pass": passing}
 
