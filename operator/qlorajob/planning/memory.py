@@ -150,7 +150,8 @@ def _pass_bytes(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_
     in_backward = tokens * (3 * width * shape.active_width + (kept if checkpointed_layers == shape.layers else 0))
     trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
     logit = 4 if width == 4 else 4 + width  # in fp32, beside the product in the compute dtype
-    logits = shape.vocabulary * (12 * tokens if trains_the_head else logit * min(tokens, LOGIT_ROWS_AT_ONCE[plan.device]))
+    chunk = min(tokens, LOGIT_ROWS_AT_ONCE[plan.device])
+    logits = shape.vocabulary * (12 * tokens if trains_the_head else logit * chunk)
     slack = _ALLOCATOR_SLACK[plan.device]
     backward = int(slack * in_backward)
     # On the CPU, logits may be too large for the heap, and then cannot reuse what a backward pass has freed in it.
