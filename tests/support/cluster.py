@@ -143,14 +143,18 @@ class Cluster:
         selector = f"--field-selector=involvedObject.uid={self.get('qlj', name)['metadata']['uid']}"
         return [event["reason"] for event in self.get("events", selector)["items"]]
 
-    @contextlib.contextmanager
-    def operator_process(self, *arguments, account="qlorajob", **options):
+    def operator_kubeconfig(self, account="qlorajob"):
         """With no more rights than the chart gives it."""
         kubeconfig = self.state / f"operator-{account}.conf"
         if not kubeconfig.exists():
             kubeconfig.write_text((self.state / "admin.conf").read_text())
             token = self.kubectl("create", "token", account, "-n", "qlorajob", "--duration=4h").stdout.strip()
             self.kubectl("config", "--kubeconfig", kubeconfig, "set-credentials", "embedded", "--token", token)
+        return kubeconfig
+
+    @contextlib.contextmanager
+    def operator_process(self, *arguments, account="qlorajob", **options):
+        kubeconfig = self.operator_kubeconfig(account)
         command = [self.state / "run", "env", f"KUBECONFIG={kubeconfig}", QLORAJOB, "operator", *arguments]
         with subprocess.Popen(command, **options) as process:
             try:
