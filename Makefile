@@ -9,6 +9,8 @@ OPERATOR_IMAGE = $(REGISTRY)/qlorajob-operator:$(TAG)
 TRAINER_IMAGE = $(REGISTRY)/qlorajob-trainer-$(VARIANT):$(TAG)
 BIN := $(CURDIR)/.venv/bin
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
+# The cluster's tests mostly wait, and the local ones mostly compute.
+TWO_AT_ONCE := --numprocesses 2 --dist loadgroup
 export PATH := $(BIN):$(PATH)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
@@ -73,10 +75,10 @@ test-fast: lint ## Lint and the pure tables
 	$(PYTEST) tests/unit
 
 test: lint programs ## Lint and every tier that this host can run; it names those that it cannot
-	$(PYTEST) -m 'not long' tests/unit tests/api tests/local tests/e2e tests/gpu
+	$(PYTEST) $(TWO_AT_ONCE) -m 'not long' tests/unit tests/api tests/local tests/e2e tests/gpu
 
 test-full: lint programs ## The same with the long fault matrix
-	$(PYTEST) tests/unit tests/api tests/local tests/e2e tests/gpu
+	$(PYTEST) $(TWO_AT_ONCE) tests/unit tests/api tests/local tests/e2e tests/gpu
 
 test-gpu: install ## Training on this host's GPUs
 	$(PYTEST) --require-gpu tests/gpu

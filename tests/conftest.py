@@ -22,6 +22,14 @@ def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail where there is no GPU, instead of skipping")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a cluster stay on one worker, in order."""
+    for item in items:
+        for fixture in {"api", "cluster"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(fixture))
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     from tests.support import models
