@@ -11,6 +11,7 @@ BIN := $(CURDIR)/.venv/bin
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
 # The cluster's tests mostly wait, and the local ones mostly compute.
 TWO_AT_ONCE := --numprocesses 2 --dist loadgroup
+PRINT_SITE := -c 'import site; print(site.getsitepackages()[0])'
 export PATH := $(BIN):$(PATH)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
@@ -100,9 +101,15 @@ bench-operator: install programs ## What 1,000 jobs and 50 running pods cost the
 soak: install programs ## 50 jobs on the cluster, while the operator and the API server are killed at random
 	$(BIN)/python -m tests.benchmarks.soak
 
-bench: install ## The trainer beside TRL, on a GPU if there is one. DATA names other files, and BENCH_ARGS other sizes
-	$(BIN)/pip install -qq --constraint requirements/constraints.txt --group bench
-	$(BIN)/python -m tests.benchmarks.throughput $(DATA) $(BENCH_ARGS)
+bench: .cache/trl/.installed ## The trainer beside TRL, on a GPU if there is one. DATA names other files, and BENCH_ARGS other sizes
+	$(BIN)/python -m tests.benchmarks.throughput --trl-python $(<D)/bin/python $(DATA) $(BENCH_ARGS)
+
+# A layer over .venv. Installed beside the trainer, TRL's datasets and pandas would be imported into it by transformers.
+.cache/trl/.installed: .venv/.installed
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(PRINT_SITE))')" >"$$($(@D)/bin/python $(PRINT_SITE))/base.pth"
+	$(@D)/bin/python -m pip install -qq --constraint requirements/constraints.txt --group bench
+	@touch $@
 
 bench-memory: install ## The memory estimate beside measured peaks
 	$(BIN)/python -m tests.benchmarks.memory_estimate

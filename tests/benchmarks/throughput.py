@@ -7,7 +7,6 @@ import json
 import os
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -47,13 +46,13 @@ def ours(job, folder):
     return jobs.report_in(folder / "out")
 
 
-def theirs(job, folder, kind):
+def theirs(job, folder, kind, python):
     spec = validate(job).spec
     plan = resolve.plan(spec, resolve.locations(spec, str))
     (folder / "plan.json").write_text(plan.model_dump_json())
     environment = os.environ | (CPU_ALLOCATOR if kind == "tuned" and not ON_GPU else {})  # as ours has it
     done = subprocess.run(
-        [sys.executable, "-m", "tests.benchmarks.trl_peer", folder / "plan.json", kind],
+        [python, "-m", "tests.benchmarks.trl_peer", folder / "plan.json", kind],
         capture_output=True,
         text=True,
         env=environment,
@@ -78,7 +77,10 @@ def run_once(options, data, who, checkpointing, micro_batch_size):
     with tempfile.TemporaryDirectory() as name:
         job = job_for(options, data, checkpointing, folder := Path(name))
         job = jobs.merged(job, {"spec": {"training": {"microBatchSize": micro_batch_size}}})
-        report = ours(job, folder) if who == "qlorajob" else theirs(job, folder, who.removeprefix("TRL "))
+        if who == "qlorajob":
+            report = ours(job, folder)
+        else:
+            report = theirs(job, folder, who.removeprefix("TRL "), options.trl_python)
     assert who == "qlorajob" or report["checkpointed"] == (checkpointing == "always"), report
     figures = f"{report['tokensPerSecond']:.0f} tokens/s, {report['peakMemoryBytes'] / 2**20:.0f} MiB"
     print(f"{who}, checkpointing {checkpointing}, micro-batch {report['microBatchSize']}: {figures}", flush=True)
@@ -124,6 +126,7 @@ def scaling(options, data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=lambda name: Path(name).absolute())
+    parser.add_argument("--trl-python", required=True, help="an interpreter that has TRL")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     for name, default in {"--steps": 2, "--batch-size": 8, "--repeats": 3}.items():
         parser.add_argument(name, type=int, default=default)
