@@ -20,7 +20,7 @@ _PROJECTIONS = {
 }
 _UNGATED_ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_fast")
 # Python and the libraries, measured on the CPU; for a GPU, CUDA's context and NCCL's buffers, assumed.
-RUNTIME_BYTES = {"cpu": 620 * _MIB, "cuda": 600 * _MIB}
+RUNTIME_BYTES = {"cpu": 590 * _MIB, "cuda": 600 * _MIB}
 # What the allocator holds beyond the live tensors of a pass: fitted on the CPU, and assumed for a GPU.
 _ALLOCATOR_SLACK = {"cpu": 1.3, "cuda": 1.1}
 
