@@ -8,6 +8,10 @@ if __name__ == "__main__":
     # On import, bitsandbytes complains that it has no inference kernels for the CPU. Training uses none.
     for name in ("bitsandbytes.backends.cpu.ops", "kernels"):
         logging.getLogger(name).setLevel(logging.ERROR)
+    plan = Plan.model_validate_json(Path(sys.argv[1]).read_bytes())
+    if not plan.deepspeed and not plan.trust_remote_code:  # a model's own code may need it
+        # accelerate imports DeepSpeed wherever it can be found, which costs each rank seconds and 100 MiB.
+        sys.modules["deepspeed"] = None  # type: ignore[assignment]
     from qlorajob_trainer.run import run
 
-    run(Plan.model_validate_json(Path(sys.argv[1]).read_bytes()))
+    run(plan)

@@ -3,12 +3,16 @@
 Usage: python -m tests.benchmarks.trl_peer PLAN.json defaults|tuned
 """
 
+# ruff: noqa: E402
 import json
 import resource
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+# TRL needs neither, and accelerate would import them into it only because the trainer has installed them.
+sys.modules |= {"deepspeed": None, "boto3": None}
 
 import datasets
 import peft

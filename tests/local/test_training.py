@@ -37,6 +37,12 @@ def test_the_split_does_not_change_the_losses(training, one_process, tmp_path, d
     assert report["evalLossAfter"] == pytest.approx(expected["evalLossAfter"], abs=1e-3)
 
 
+def test_a_ddp_job_does_not_import_deepspeed(training, tmp_path, monkeypatch):
+    (tmp_path / "deepspeed.py").write_text("raise RuntimeError('CUDA_HOME does not exist')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert jobs.run(training(tmp_path / "out"), tmp_path)["phase"] == "Succeeded"
+
+
 def test_a_signal_saves_a_checkpoint_and_another_split_resumes_it_exactly(training, tmp_path):
     long = {"epochs": None, "maxSteps": 150, "batchSize": 8, "learningRate": 0.002, "checkpointEverySteps": 1000}
     jobs.run(training(tmp_path / "undisturbed", training=long), tmp_path)
