@@ -20,7 +20,8 @@ _PROJECTIONS = {
 }
 _UNGATED_ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_fast")
 # Python and the libraries, measured on the CPU; for a GPU, CUDA's context and NCCL's buffers, assumed.
-RUNTIME_BYTES = {"cpu": 590 * _MIB, "cuda": 600 * _MIB}
+RUNTIME_BYTES = {"cpu": 510 * _MIB, "cuda": 600 * _MIB}
+_DEEPSPEED_BYTES = {"cpu": 100 * _MIB, "cuda": 0}  # its import takes the host's memory
 # What the allocator holds beyond the live tensors of a pass: fitted on the CPU, and assumed for a GPU.
 _ALLOCATOR_SLACK = {"cpu": 1.3, "cuda": 1.1}
 
@@ -108,7 +109,8 @@ def estimate(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_lay
     embeddings = shape.vocabulary * shape.hidden
     unquantised = embeddings * (1 if shape.tied else 2) + shape.layers * shape.expert_weights
     weights = packed * plan.quantization.bits // 8 + unquantised * width
-    runtime, largest_layer = RUNTIME_BYTES[plan.device], shape.hidden * shape.active_width
+    runtime = RUNTIME_BYTES[plan.device] + (_DEEPSPEED_BYTES[plan.device] if plan.deepspeed else 0)
+    largest_layer = shape.hidden * shape.active_width
     held = weights
     if plan.shards_weights:
         gathered = embeddings * width + weights // shape.layers
