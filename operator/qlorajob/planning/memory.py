@@ -115,17 +115,18 @@ def estimate(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_lay
     if plan.shards_weights:
         gathered = embeddings * width + weights // shape.layers
         held = gathered + (0 if _offloads(plan, "offload_param") else weights // plan.world_size)
+    in_a_pass = _pass_bytes(shape, plan, width, tokens, checkpointed_layers)
     parts = {
         "Model weights": held + constants,
-        "Adapter, gradients and optimizer": _adapter_bytes(shape, plan, width),
-        **_pass_bytes(shape, plan, width, tokens, checkpointed_layers),
+        "Adapter, gradients and optimizer": _adapter_bytes(shape, plan, width, sum(in_a_pass.values())),
+        **in_a_pass,
         "Runtime": runtime + 2 * largest_layer * width,  # a layer is dequantised for each product
     }
     mapped_files = 2 * (packed + unquantised) if plan.device == "cpu" else 0
     return Estimate(parts, weights + constants + runtime + mapped_files + 2 * largest_layer * 4)
 
 
-def _adapter_bytes(shape: Shape, plan: Plan, width: int) -> int:
+def _adapter_bytes(shape: Shape, plan: Plan, width: int, freed_after_a_pass: int) -> int:
     targets = {name.rpartition(".")[2] for name in plan.lora.target_modules}
     adapted = (
         sum(widths) for name, widths in shape.projections.items() if targets & {"all-linear", *_PROJECTIONS[name]}
@@ -136,8 +137,9 @@ def _adapter_bytes(shape: Shape, plan: Plan, width: int) -> int:
     count = shape.layers * plan.lora.rank * sum(adapted) + whole
     moments = 2 if "8bit" in plan.training.optimizer else 8
     if plan.strategy == "ddp":
-        saving = 8 if plan.device == "cpu" else 0  # a checkpoint's copies are in the host's memory
-        return count * (4 + 4 + 4 + moments + saving)  # the weight, its gradient and DDP's copy of that
+        # A checkpoint's copies are made in the host's memory, between passes.
+        saving = max(0, 8 * count - freed_after_a_pass) if plan.device == "cpu" else 0
+        return saving + count * (4 + 4 + 4 + moments)  # the weight, its gradient and DDP's copy of that
     sharded = 0 if _offloads(plan, "offload_optimizer") else (4 + 4 + moments) / plan.world_size
     return int(count * (2 * width + sharded))
 
