@@ -42,14 +42,17 @@ def run(plan: Plan) -> NoReturn:
         claim, report = group.from_leader((output.claim.key, output.finished_report()) if output else ("", None))
         if plan.output.scheme == "file":
             preflight.require_shared(Path(plan.output.path, claim))
+        attempt_facts: dict[str, int] = {}
         if report is None:
             training = Training(setup, output)
             report = training.run()
+            attempt_facts = training.attempt_facts
         if report is None:
             channel.send("stop", why="agreed")
         # A merge or an upload can take longer than any collective should wait.
         group.close()
         if report and output:
+            _report_last_step(report, attempt_facts)
             _export(setup, output, report)
     ranks.exit_now(0 if report else channel.STOPPED_EXIT_CODE)
 
@@ -89,11 +92,14 @@ def _fingerprint(setup: Setup) -> Document:
     }
 
 
+def _report_last_step(report: Document, attempt_facts: dict[str, int]) -> None:
+    steps, loss, speed = len(report["losses"]), round(report["losses"][-1], 4), round(report["tokensPerSecond"])
+    channel.send("progress", step=steps, totalSteps=steps, loss=loss, tokensPerSecond=speed, **attempt_facts)
+
+
 def _export(setup: Setup, output: Output, report: Document) -> None:
     """The adapter is safe by now. If this fails, the next attempt comes straight back here."""
-    plan, steps = setup.plan, len(report["losses"])
-    speed = round(report["tokensPerSecond"])
-    channel.send("progress", step=steps, totalSteps=steps, loss=round(report["losses"][-1], 4), tokensPerSecond=speed)
+    plan = setup.plan
     if plan.merge and not output.has("merged"):
         staged = output.stage("merged")
         adapter, in_fp32 = output.store.get_folder("adapter"), report["precision"] == "fp32"

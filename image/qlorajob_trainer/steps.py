@@ -37,6 +37,15 @@ class StepKeeper(TrainerCallback):
         update = {"losses": self._losses, "tokens": self._before.tokens + self._tokens, "seconds": seconds}
         return self._before.model_copy(update=update)
 
+    @property
+    def attempt_facts(self) -> dict[str, int]:
+        """Every progress record holds these, since the operator may read only the last."""
+        return {
+            "fromStep": len(self._before.losses),
+            "microBatchSize": self._passes.splitter.micro_batch_size,
+            "checkpointStep": self._checkpoint_step,
+        }
+
     def announce(self) -> None:
         """From the first report on, a signal saves a checkpoint, and a smaller micro-batch would save memory."""
         channel.send("saves-on-stop")
@@ -88,7 +97,5 @@ class StepKeeper(TrainerCallback):
             loss=round(self._losses[-1], 4) if self._losses else None,
             tokensPerSecond=round(self._tokens / seconds) if made else None,
             etaSeconds=round((self._passes.total_steps - step) * seconds / made) if made else None,
-            fromStep=first_step,
-            microBatchSize=self._passes.splitter.micro_batch_size,
-            checkpointStep=self._checkpoint_step,
+            **self.attempt_facts,
         )

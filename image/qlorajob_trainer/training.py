@@ -60,15 +60,20 @@ class Training:
             layers.checkpoint_first(self._model, setup.checkpointed_layers)
         self._resumed = checkpoints.read(found, self._model) if found else None
         self._splitter = batches.Splitter(ranks, setup.micro_batch_size, self._selection.objective)
+        self._passes = batches.Passes(setup.data.train, setup.order, setup.total_steps, self._splitter)
+        self._keeper = StepKeeper(plan.training, self._passes, ranks)
         self._trackers = Trackers(plan, setup.scratch)
+
+    @property
+    def attempt_facts(self) -> dict[str, int]:
+        return self._keeper.attempt_facts
 
     def run(self) -> Document | None:
         """The report, or None if the ranks have saved and stopped as they were asked to."""
-        setup, resumed = self._setup, self._resumed
+        setup, resumed, passes, keeper = self._setup, self._resumed, self._passes, self._keeper
         if resumed and len(resumed.history.losses) == setup.total_steps:
+            keeper.begin(resumed.history)
             return self._finish(resumed.weights, resumed.history)
-        passes = batches.Passes(setup.data.train, setup.order, setup.total_steps, self._splitter)
-        keeper = StepKeeper(setup.plan.training, passes, setup.ranks)
         settings = arguments.build(setup.plan, self._model, setup.precision, passes, setup.scratch)
         # Kept, since DDP's destructor can hang.
         self._trainer = QLoraTrainer(
