@@ -1603,7 +1603,8 @@ spec:
                       - fix
                       type: object
                     fromStep:
-                      description: The checkpoint that it resumed from, or 0.
+                      description: The checkpoint that it resumed from, or 0. Absent
+                        if it did not train.
                       type: integer
                     lastStep:
                       description: The last step that it reported.

@@ -1530,7 +1530,7 @@ spec:
                       type: array
                     fromStep:
                       type: integer
-                      description: The checkpoint that it resumed from, or 0.
+                      description: The checkpoint that it resumed from, or 0. Absent if it did not train.
                     lastStep:
                       type: integer
                       description: The last step that it reported.
