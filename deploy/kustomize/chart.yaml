@@ -1604,7 +1604,7 @@ spec:
                       type: object
                     fromStep:
                       description: The checkpoint that it resumed from, or 0. Absent
-                        if it did not train.
+                        for a script, during set-up, and if it only exports.
                       type: integer
                     lastStep:
                       description: The last step that it reported.

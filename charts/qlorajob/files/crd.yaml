@@ -1530,7 +1530,8 @@ spec:
                       type: array
                     fromStep:
                       type: integer
-                      description: The checkpoint that it resumed from, or 0. Absent if it did not train.
+                      description: The checkpoint that it resumed from, or 0. Absent for a script, during set-up, and if it
+                        only exports.
                     lastStep:
                       type: integer
                       description: The last step that it reported.

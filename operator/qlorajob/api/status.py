@@ -90,7 +90,7 @@ class Attempt(Model):
     pods_seen: list[int] = []
     """The indexes of the pods that have existed, until it ends. One that goes missing was taken away."""
     from_step: int | None = None
-    """The checkpoint that it resumed from, or 0. Absent if it did not train."""
+    """The checkpoint that it resumed from, or 0. Absent for a script, during set-up, and if it only exports."""
     last_step: int | None = None
     """The last step that it reported."""
     checkpoint_step: int | None = None
