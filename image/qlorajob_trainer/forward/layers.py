@@ -7,6 +7,8 @@ from peft.tuners.lora.bnb import Linear4bit
 from torch import Tensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from qlorajob_trainer.forward import heap
+
 
 def _adapter_first(layer: Any, inputs: Tensor) -> Tensor:
     """PEFT copies the base layer's output and scales the adapter's at full width. Neither is needed.
@@ -38,8 +40,9 @@ def checkpoint_first(model: Any, count: int) -> None:
     """The first layers' activations would be held the longest."""
     if not count:
         return
+    trimming = {"context_fn": heap.trimming_contexts} if model.device.type == "cpu" else {}
     # The reentrant kind makes DDP mark a parameter ready twice.
-    model.activation_checkpointing_enable({"use_reentrant": False})
+    model.activation_checkpointing_enable({"use_reentrant": False, **trimming})
     model.disable_input_require_grads()  # only the reentrant kind needs them
     for layer in [each for each in model.modules() if isinstance(each, GradientCheckpointingLayer)][count:]:
         layer.gradient_checkpointing = False
