@@ -23,6 +23,12 @@ class Rank:
     moved: bool = True
     """Its chain of calls has changed since the last sample."""
     ended: bool = False
+    in_collective: bool = False
+    """NCCL has not finished all that the rank has asked of it."""
+
+    @property
+    def waiting(self) -> bool:
+        return self.in_collective or stacks.waits_for_peers(self.stack)
 
     def hear(self, steps: int, work: int, stack: list[stacks.Frame], now: float) -> bool:
         """Returns whether it has made a step or a forward pass."""
@@ -35,7 +41,7 @@ class Rank:
         """A rank that waits for NCCL or spins in a loop also keeps a core busy, but stays in one function."""
         if self.moved or stacks.in_slow_library(self.stack):
             return True
-        return self.steps == 0 and not stacks.waits_for_peers(self.stack)
+        return self.steps == 0 and not self.waiting
 
 
 class Activity:

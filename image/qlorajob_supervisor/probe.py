@@ -9,7 +9,7 @@ import time
 import traceback
 from typing import Any, Counter
 
-from qlorajob_supervisor import channel, stacks
+from qlorajob_supervisor import channel, flight_recorder, stacks
 
 _BEAT_SECONDS = 0.5
 _REPORT_EVERY_SECONDS = 1.0
@@ -29,6 +29,7 @@ class Probe(threading.Thread):
         self._reported_steps = 0
         self._counts_steps = False
         self._forward_hook: Any = None
+        self._stack: list[stacks.Frame] = []
 
     def run(self) -> None:
         while True:
@@ -52,7 +53,12 @@ class Probe(threading.Thread):
         stack = [stacks.Frame(at.f_code.co_filename, line or 0, at.f_code.co_name) for at, line in walked]
         del frame, walked  # they would keep the main thread's tensors alive
         stack = stacks.without_wrapper(reversed(stack[:_MAX_FRAMES]))
-        channel.send("beat", thread=self.native_id, steps=self._steps, work=self._work, stack=stack)
+        in_collective = (
+            stack == self._stack and flight_recorder.has_unfinished_collective()
+        )  # asked only when it is still
+        self._stack = stack
+        counts = {"steps": self._steps, "work": self._work}
+        channel.send("beat", thread=self.native_id, stack=stack, inCollective=in_collective, **counts)
         if time.monotonic() - self._reported_at > _REPORT_EVERY_SECONDS:
             self.report_last_step()
 

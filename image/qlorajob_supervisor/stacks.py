@@ -10,7 +10,10 @@ _NOT_THE_USERS = re.compile(r"-packages/|/lib/python3[\d.]*/|/qlorajob_superviso
 _WRAPPER = re.compile(r"/qlorajob_supervisor/|runpy")
 _COLLECTIVE_CODE = re.compile(r"torch/(distributed|nn/parallel|autograd|cuda)/|deepspeed/(comm|runtime/zero)/")
 # On a GPU a collective returns at once, and the rank waits at the next line that needs a result.
-_BLOCKING_LINE = re.compile(r"\.(item|cpu|tolist|synchronize)\(\)|\b(work|handle|future|fut|req)\w*\.wait\(")
+_BLOCKING_LINE = re.compile(
+    r"\.(item|cpu|tolist|synchronize)\(\)|\b(work|handle|future|fut|req)\w*\.wait\("
+    r"|\.cuda\(|\.to\([^)]*(device|cuda|rank)|tensor\(.*device="  # a copy to the GPU waits for it too
+)
 _SLOW_CODE = re.compile(r"/(tokenizers|datasets|safetensors|pyarrow|_inductor|triton)/|tokenization_|serialization")
 
 

@@ -70,6 +70,6 @@ def _describe(rank: Rank) -> records.Record:
         "rank": rank.number,
         "steps": rank.steps,
         "ended": rank.ended,
-        "waiting": stacks.waits_for_peers(stack),
+        "waiting": rank.waiting and not rank.ended,
         "stack": [{**frame._asdict(), "code": frame.code} for frame in stacks.telling(stack, innermost=2)],
     }

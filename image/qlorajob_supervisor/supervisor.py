@@ -134,6 +134,7 @@ class Supervisor:
             self._ranks[pid] = Rank(message["rank"], pid, now, message["thread"])
         rank = self._ranks.get(pid) or Rank(message["rank"], pid, now)
         if kind == "beat":
+            rank.in_collective = message["inCollective"]
             if rank.hear(message["steps"], message["work"], [stacks.Frame(*frame) for frame in message["stack"]], now):
                 self._activity.note(now)
         elif kind == "saves-on-stop":

@@ -1,13 +1,11 @@
-import logging
 import sys
 from pathlib import Path
 
 from qlorajob.api.plan import Plan
+from qlorajob_trainer import library_warnings
 
 if __name__ == "__main__":
-    # On import, bitsandbytes complains that it has no inference kernels for the CPU. Training uses none.
-    for name in ("bitsandbytes.backends.cpu.ops", "kernels"):
-        logging.getLogger(name).setLevel(logging.ERROR)
+    library_warnings.silence_our_own()
     plan = Plan.model_validate_json(Path(sys.argv[1]).read_bytes())
     if not plan.deepspeed and not plan.trust_remote_code:  # a model's own code may need it
         # accelerate imports DeepSpeed wherever it can be found, which costs each rank seconds and 100 MiB.

@@ -4,7 +4,7 @@ from typing import Any
 
 import bitsandbytes as bnb
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig, set_seed
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
@@ -40,6 +40,7 @@ def load(plan: Plan, base: BaseModel, dtype: torch.dtype, device: torch.device) 
         bnb_4bit_compute_dtype=dtype,
     )
     own_device = {"": device.index if device.type == "cuda" else "cpu"}
+    set_seed(plan.training.seed)  # a weight that the files lack is drawn at random, and must be the same on all ranks
     model = _auto_class(base).from_pretrained(
         base.name,
         revision=base.revision,
@@ -56,6 +57,7 @@ def load(plan: Plan, base: BaseModel, dtype: torch.dtype, device: torch.device) 
         # Otherwise the first evaluation repacks the weights for inference, and every later gradient is wrong.
         layer.support_avx512bf16_for_cpu = False
         layer.compute_dtype, layer.compute_type_is_set = dtype, True
+        layer.weight.quant_state.dtype = dtype  # a model that is stored quantised names its own
         if plan.deepspeed:
             # DeepSpeed converts every floating-point weight to the compute dtype, which would ruin packed ones.
             _store_as(layer, dtype if plan.shards_weights else torch.uint8)

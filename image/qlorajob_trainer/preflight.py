@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from packaging.requirements import Requirement
+from torch import Tensor
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
@@ -46,26 +47,47 @@ def library_versions(plan: Plan) -> dict[str, str]:
 
 
 def try_collectives(strategy: str, ranks: Ranks) -> None:
-    """Otherwise one that is missing shows only in the first backward pass, after the download."""
-    one, each = torch.ones(1, device=ranks.device), torch.ones(ranks.world_size, device=ranks.device)
-    trials: dict[str, Callable[[], object]] = {
-        "all_reduce": lambda: dist.all_reduce(one),
-        "broadcast": lambda: dist.broadcast(one, 0),
-        "all_gather": lambda: dist.all_gather(list(each.split(1)), one),
+    """Otherwise one that is missing shows only in the first backward pass, after the download.
+
+    Each result is read, since NCCL returns before it has sent anything.
+    """
+    numbers = [rank + 1.0 for rank in range(ranks.world_size)]
+    own, total = numbers[ranks.rank], sum(numbers)
+    # torch 2.13 renamed these two.
+    all_gather_single = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+    reduce_scatter_single = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+    # Each gets this rank's number, once and for every rank. Then come what those two must hold, where that is defined.
+    trials: dict[str, tuple[Callable[[Tensor, Tensor], object], float | None, list[float] | None]] = {
+        "all_reduce": (lambda one, _: dist.all_reduce(one), total, None),
+        "broadcast": (lambda one, _: dist.broadcast(one, 0), numbers[0], None),
+        "all_gather": (lambda one, each: dist.all_gather(list(each.split(1)), one), None, numbers),
     }
     if strategy != "ddp":
-        trials["reduce"] = lambda: dist.reduce(one, 0)
-        trials["all_gather_single"] = lambda: dist.all_gather_single(each, one)
+        trials["reduce"] = (lambda one, _: dist.reduce(one, 0), total if ranks.leads else None, None)
+        trials["all_gather_single"] = (lambda one, each: all_gather_single(each, one), None, numbers)
     if strategy == "zero3":
-        trials["reduce_scatter_single"] = lambda: dist.reduce_scatter_single(one, each)
-    for name, trial in trials.items():
+        trials["reduce_scatter_single"] = (reduce_scatter_single, total, None)
+    for name, (trial, in_one, in_each) in trials.items():
+        one, each = (torch.full([size], own, device=ranks.device) for size in (1, ranks.world_size))
         try:
-            trial()
+            trial(one, each)
         except RuntimeError as error:
             if not any(words in str(error).lower() for words in ("support", "implemented", "no backend")):
                 raise
             message = f"{strategy} needs {name}, which {dist.get_backend()} lacks in torch {torch.__version__}: {error}"
             raise Diagnosed(Reason.UNSUPPORTED_COLLECTIVE, message) from None
+        for found, expected in ((one.item(), in_one), (each.tolist(), in_each)):
+            if expected is not None and found != expected:
+                message = f"{dist.get_backend()}'s {name} gave {found} in place of {expected}"
+                raise Diagnosed(Reason.NETWORK_FAILURE, message)
+
+
+def require_same_model(base: BaseModel, ranks: Ranks) -> None:
+    """Each rank loads the frozen weights itself, and a folder may hold other files on another node."""
+    identities = ranks.gather(base.identity)
+    if other := next((rank for rank, identity in enumerate(identities) if identity != identities[0]), None):
+        message = f"spec.model.uri: {base.name} holds another model for rank {other} than for rank 0"
+        raise Diagnosed(Reason.INVALID_SPEC, message)
 
 
 def check_model(plan: Plan, base: BaseModel, ranks: Ranks) -> int:

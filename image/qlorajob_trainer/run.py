@@ -10,10 +10,11 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Result
 from qlorajob_supervisor import channel
-from qlorajob_trainer import base_model, model, precision, preflight, ranks, sizing
+from qlorajob_trainer import base_model, model, precision, preflight, ranks
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.export import merge, publish
+from qlorajob_trainer.sizing import Sizing
 from qlorajob_trainer.storage.documents import Document
 from qlorajob_trainer.storage.output import Output, open_store
 from qlorajob_trainer.training import Setup, Training
@@ -21,7 +22,7 @@ from qlorajob_trainer.training import Setup, Training
 # Settings that change how a training runs, and not its result.
 _NOT_IN_THE_FINGERPRINT = {
     *("epochs", "max_steps", "max_length"),  # the number of steps and the data stand for these
-    *("micro_batch_size", "precision", "gradient_checkpointing", "report_to"),
+    *("micro_batch_size", "precision", "gradient_checkpointing", "compile", "report_to"),
     *("checkpoint_every_steps", "checkpoint_every_seconds", "keep_checkpoints"),
 }
 
@@ -42,7 +43,7 @@ def run(plan: Plan) -> NoReturn:
         claim, report = group.from_leader((output.claim.key, output.finished_report()) if output else ("", None))
         if plan.output.scheme == "file":
             preflight.require_shared(Path(plan.output.path, claim))
-        attempt_facts: dict[str, int] = {}
+        attempt_facts: Document = {}
         if report is None:
             training = Training(setup, output)
             report = training.run()
@@ -61,6 +62,7 @@ def _set_up(plan: Plan, group: ranks.Ranks, versions: dict[str, str], scratch: P
     """The cheapest checks come first."""
     training = plan.training
     base = base_model.inspect(plan, group.from_leader(base_model.resolve_commit(plan) if group.leads else None))
+    preflight.require_same_model(base, group)
     has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
     chosen = precision.choose(training.precision, base.config.model_type, has_bf16)
     vocabulary = preflight.check_model(plan, base, group)
@@ -74,8 +76,9 @@ def _set_up(plan: Plan, group: ranks.Ranks, versions: dict[str, str], scratch: P
         raise channel.Diagnosed(Reason.INDEX_OUT_OF_RANGE, message)
     order = Order(len(data.train), training.batch_size, training.seed)
     total_steps = order.total_steps(training.epochs, training.max_steps)
-    sizes = sizing.choose(plan, base, precision.DTYPES[chosen].itemsize, data, group)
-    return Setup(plan, group, base, chosen, data, order, total_steps, *sizes, versions, scratch)
+    sizing = Sizing(plan, base, precision.DTYPES[chosen].itemsize, data, group)
+    sizing.require_room()
+    return Setup(plan, group, base, chosen, data, order, total_steps, sizing, versions, scratch)
 
 
 def _fingerprint(setup: Setup) -> Document:
@@ -92,7 +95,7 @@ def _fingerprint(setup: Setup) -> Document:
     }
 
 
-def _report_last_step(report: Document, attempt_facts: dict[str, int]) -> None:
+def _report_last_step(report: Document, attempt_facts: Document) -> None:
     steps, loss, speed = len(report["losses"]), round(report["losses"][-1], 4), round(report["tokensPerSecond"])
     channel.send("progress", step=steps, totalSteps=steps, loss=loss, tokensPerSecond=speed, **attempt_facts)
 

@@ -20,8 +20,9 @@ _OVERFLOWS_IN_A_ROW = 30
 
 
 class StepKeeper(TrainerCallback):
-    def __init__(self, training: Training, passes: Passes, ranks: Ranks) -> None:
-        self._training, self._passes, self._ranks = training, passes, ranks
+    def __init__(self, training: Training, passes: Passes, ranks: Ranks, choices: dict[str, Any]) -> None:
+        """`choices` are what this attempt has settled on, for its progress records."""
+        self._training, self._passes, self._ranks, self._choices = training, passes, ranks, choices
         self.stopped = False
         self.begin(History())
 
@@ -38,13 +39,9 @@ class StepKeeper(TrainerCallback):
         return self._before.model_copy(update=update)
 
     @property
-    def attempt_facts(self) -> dict[str, int]:
+    def attempt_facts(self) -> dict[str, Any]:
         """Every progress record holds these, since the operator may read only the last."""
-        return {
-            "fromStep": len(self._before.losses),
-            "microBatchSize": self._passes.splitter.micro_batch_size,
-            "checkpointStep": self._checkpoint_step,
-        }
+        return {"fromStep": len(self._before.losses), "checkpointStep": self._checkpoint_step, **self._choices}
 
     def announce(self) -> None:
         """From the first report on, a signal saves a checkpoint, and a smaller micro-batch would save memory."""

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader
-from transformers import PrinterCallback, Trainer
+from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.channel import Diagnosed
@@ -13,8 +14,20 @@ from qlorajob_trainer import states
 from qlorajob_trainer.batches import Passes
 from qlorajob_trainer.checkpoints import Checkpoint, History
 from qlorajob_trainer.forward.layouts import Batch
+from qlorajob_trainer.kernels.linear4bit import AdapterCasts
 from qlorajob_trainer.ranks import Ranks
 from qlorajob_trainer.steps import StepKeeper
+
+
+class _CastOnce(TrainerCallback):
+    def __init__(self, model: Any) -> None:
+        self._casts = AdapterCasts(model)
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._casts.make()
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self._casts.discard()
 
 
 class QLoraTrainer(Trainer):
@@ -31,7 +44,7 @@ class QLoraTrainer(Trainer):
         evaluate: Callable[[], float | None],
         save: Callable[[Checkpoint], None],
     ) -> None:
-        super().__init__(model=model, args=arguments, train_dataset=passes, callbacks=[keeper])
+        super().__init__(model=model, args=arguments, train_dataset=passes, callbacks=[keeper, _CastOnce(model)])
         if arguments.deepspeed and not self.is_deepspeed_enabled:
             raise Diagnosed(Reason.DEPENDENCY_MISMATCH, "accelerate has turned DeepSpeed off, and would use DDP")
         self.remove_callback(PrinterCallback)
@@ -47,8 +60,11 @@ class QLoraTrainer(Trainer):
         return DataLoader(self.train_dataset, batch_size=None, sampler=passes)
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, device: Any) -> tuple[list[Batch], None]:
-        """Each pass carries its step's token count, so no collective is needed to find it."""
-        return [next(epoch_iterator) for _ in range(num_batches)], None
+        """Each pass carries its step's token count, so no collective is needed to find it.
+
+        All go to the device now, as a copy between two passes would wait for the first to end.
+        """
+        return [send_to_device(next(epoch_iterator), device, non_blocking=True) for _ in range(num_batches)], None
 
     def compute_loss(self, model: Any, inputs: Batch, **_: Any) -> torch.Tensor:
         # The ranks' gradients are averaged, and the step needs their sum.

@@ -10,16 +10,18 @@ import torch
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.channel import Diagnosed
-from qlorajob_trainer import adapter, arguments, batches, checkpoints, model
+from qlorajob_trainer import adapter, arguments, batches, checkpoints, model, replication
 from qlorajob_trainer.adapter import Weights
 from qlorajob_trainer.base_model import BaseModel
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.export import card, merge
-from qlorajob_trainer.forward import layers
+from qlorajob_trainer.forward import blocks
 from qlorajob_trainer.forward.selection import Selection
+from qlorajob_trainer.forward.trial import Trial
 from qlorajob_trainer.precision import DTYPES
 from qlorajob_trainer.ranks import Ranks
+from qlorajob_trainer.sizing import Sizing
 from qlorajob_trainer.steps import StepKeeper
 from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.documents import Document
@@ -39,8 +41,7 @@ class Setup:
     data: Data
     order: Order
     total_steps: int
-    micro_batch_size: int
-    checkpointed_layers: int
+    sizing: Sizing
     versions: dict[str, str]
     scratch: Path
 
@@ -54,18 +55,25 @@ class Training:
         self._model = adapter.add(model.load(plan, base, DTYPES[setup.precision], ranks.device), plan, base)
         if plan.merge and output:
             merge.require_possible(self._model, base, model.skeleton(plan, base))
-        longest = int(max(part.lengths.max(initial=0) for part in (setup.data.train, setup.data.held_out)))
-        self._selection = Selection(self._model, ranks, DTYPES[setup.precision], longest)
-        if self._model.supports_gradient_checkpointing:
-            layers.checkpoint_first(self._model, setup.checkpointed_layers)
+        trial = Trial(self._model, DTYPES[setup.precision], setup.data.train.tokens, setup.sizing.longest[0])
+        self._selection = Selection(trial, ranks)
+        self._selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.shards_weights)
+        self._sizes = sizes = setup.sizing.choose(self._selection.paths)
+        blocks.checkpoint_first(self._model, sizes.checkpointed_layers, self._selection.patches)
+        self._selection.keep_dequantised(sizes.dequantised_layers)
         self._resumed = checkpoints.read(found, self._model) if found else None
-        self._splitter = batches.Splitter(ranks, setup.micro_batch_size, self._selection.objective)
+        self._splitter = batches.Splitter(ranks, sizes.micro_batch_size, self._selection.objective)
         self._passes = batches.Passes(setup.data.train, setup.order, setup.total_steps, self._splitter)
-        self._keeper = StepKeeper(plan.training, self._passes, ranks)
+        self._choices: Document = {
+            "microBatchSize": sizes.micro_batch_size,
+            "uncheckpointedLayers": sizes.uncheckpointed_layers,
+            "optimisationsDropped": [{"name": name, "reason": why} for name, why in self._selection.dropped.items()],
+        }
+        self._keeper = StepKeeper(plan.training, self._passes, ranks, self._choices)
         self._trackers = Trackers(plan, setup.scratch)
 
     @property
-    def attempt_facts(self) -> dict[str, int]:
+    def attempt_facts(self) -> Document:
         return self._keeper.attempt_facts
 
     def run(self) -> Document | None:
@@ -75,6 +83,7 @@ class Training:
             keeper.begin(resumed.history)
             return self._finish(resumed.weights, resumed.history)
         settings = arguments.build(setup.plan, self._model, setup.precision, passes, setup.scratch)
+        replication.prepare(self._model, setup.plan)
         # Kept, since DDP's destructor can hang.
         self._trainer = QLoraTrainer(
             self._model, settings, passes, keeper, setup.ranks, resumed, self._evaluate, self._save
@@ -125,12 +134,13 @@ class Training:
             "device": setup.plan.device,
             "precision": setup.precision,
             "bits": model.bits(setup.plan, setup.base),
-            "microBatchSize": setup.micro_batch_size,
+            **self._choices,
             "optimisations": self._selection.used,
             "evalLossBefore": history.eval_loss_before,
             "evalLossAfter": self._evaluate(),
             "tokensPerSecond": round(history.tokens / history.seconds, 1),
             "peakMemoryBytes": max(setup.ranks.gather(_peak_memory_bytes(setup.ranks.device))),
+            "estimatedMemoryBytes": self._sizes.estimated_bytes,
             "quantizedBytesByRank": setup.ranks.gather(model.quantized_bytes(self._model)),
             **{name: summary[name] for name in ("rowsRead", "rowsTruncated", "rowsSkipped")},
             "rowsHeldOut": len(setup.data.held_out),

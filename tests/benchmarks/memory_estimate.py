@@ -14,7 +14,8 @@ from pathlib import Path
 import torch
 import transformers
 
-from qlorajob.planning import advice, memory
+from qlorajob.planning import advice
+from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
 from tests.benchmarks.throughput import ours
 from tests.support import jobs, models
@@ -74,7 +75,7 @@ def measure(case):
             },
             distributed={"gpusPerPod": 0},
         )
-        shape = memory.Shape.of(json.loads((folder / "config.json").read_text()))
+        shape = Shape.of(json.loads((folder / "config.json").read_text()))
         return advice.fit(validate(job).spec, shape, 2**40).estimate, ours(job, folder)["peakMemoryBytes"]
 
 

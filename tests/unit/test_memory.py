@@ -5,7 +5,7 @@ import json
 import pytest
 
 from qlorajob.planning import advice
-from qlorajob.planning.memory import Shape
+from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
 from tests.support.jobs import cli, manifest
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.kernels.attention import Packing
 
 Batch = dict[str, Any]
 
@@ -45,17 +46,14 @@ def packed(examples: Sequence[Example]) -> Batch:
     def row(parts: list[Any]) -> torch.Tensor:
         return torch.from_numpy(np.concatenate(parts)[is_kept]).long()[None]
 
-    batch: Batch = {
+    # Attention alone sees each example whole.
+    spelled_out = (np.where(is_kept, is_kept.cumsum() - 1, positions), np.flatnonzero(is_kept))
+    return {
         "input_ids": row([each.tokens for each in examples]),
         "position_ids": row([positions]),
         "targets": row(targets),
-        "example_lengths": lengths,
+        "packing": Packing.of(lengths, *(() if is_kept.all() else map(torch.from_numpy, spelled_out))),
     }
-    if not is_kept.all():
-        # Attention alone sees each example whole: `unshared` spreads the row out, and `kept` brings it back.
-        batch["unshared"] = torch.from_numpy(np.where(is_kept, is_kept.cumsum() - 1, positions))
-        batch["kept"] = torch.from_numpy(np.flatnonzero(is_kept))
-    return batch
 
 
 def _targets(example: Example) -> Any:

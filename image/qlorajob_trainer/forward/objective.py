@@ -1,6 +1,5 @@
 """One way of getting from examples to their summed loss."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,8 +8,9 @@ import numpy as np
 import torch
 
 from qlorajob_trainer.data.masks import Example
-from qlorajob_trainer.forward import head, layouts
+from qlorajob_trainer.forward import layouts
 from qlorajob_trainer.forward.layouts import Batch
+from qlorajob_trainer.kernels import head
 
 # A pass of zero weight keeps a rank that has no examples in step with the others.
 _FILLER = Example(np.zeros(2, np.int32), np.array([False, True]))
@@ -21,7 +21,12 @@ class Objective:
     model: Any
     """Without DDP's or DeepSpeed's wrapper."""
     layout: Callable[[Sequence[Example]], Batch]
-    logits: Literal["all", "supervised", "chunked"]
+    skips_unsupervised_logits: bool = False
+    chunked_loss: head.ChunkedLoss | None = None
+
+    @property
+    def logits(self) -> Literal["all", "supervised", "chunked"]:
+        return "chunked" if self.chunked_loss else "supervised" if self.skips_unsupervised_logits else "all"
 
     def collate(self, examples: Sequence[Example]) -> Batch:
         inputs = self.layout(examples or [_FILLER])
@@ -38,15 +43,17 @@ class Objective:
         }
 
     def summed_loss(self, wrapped: Any, batch: Batch) -> torch.Tensor:
-        layer, places, targets = self.model.get_output_embeddings(), batch["places"], batch["targets"]
-        ways: dict[str, Callable[[], contextlib.AbstractContextManager[None]]] = {
-            "all": contextlib.nullcontext,
-            "supervised": lambda: head.giving_some_logits(layer, places),
-            "chunked": lambda: head.giving_the_loss(layer, places, targets),
-        }
-        with ways[self.logits]():
-            logits = wrapped(**batch["inputs"], use_cache=False).logits.flatten(0, 1)
-        if self.logits == "chunked":
-            return logits.reshape(()) * batch["weight"]
-        supervised = logits[places] if self.logits == "all" else logits
+        places, targets = batch["places"], batch["targets"]
+
+        def logits() -> torch.Tensor:
+            return wrapped(**batch["inputs"], use_cache=False).logits.flatten(0, 1)
+
+        if self.chunked_loss:
+            with self.chunked_loss.in_place_of_logits(self.model, places, targets):
+                return logits().reshape(()) * batch["weight"]
+        if self.skips_unsupervised_logits:
+            with head.giving_some_logits(self.model.get_output_embeddings(), places):
+                supervised = logits()
+        else:
+            supervised = logits()[places]
         return torch.nn.functional.cross_entropy(supervised.float(), targets, reduction="sum") * batch["weight"]

@@ -1,121 +1,98 @@
-"""Chooses the fastest objective that this model, on this device, shows to give the plain one's loss.
+"""Chooses the fast paths that this model, on this device, shows to give the plain path's loss and gradients.
 
-Trying each is safer than a list of models: a recurrent layer, capped logits or a kernel that this GPU lacks all show.
+Trying each is safer than a list of models: a recurrent layer, unusual logits or a kernel that this GPU lacks all show.
 """
 
-import dataclasses
-from collections.abc import Callable
-from typing import Any
+import math
 
-import numpy as np
 import torch
-from accelerate.utils import send_to_device
 
-from qlorajob_trainer.data.masks import Example
-from qlorajob_trainer.forward import attention, head, layers, layouts
-from qlorajob_trainer.forward.objective import Objective
+from qlorajob.planning import memory
+from qlorajob_trainer.forward import blocks, fast_paths
+from qlorajob_trainer.forward.fast_paths import FastPath
+from qlorajob_trainer.forward.trial import Trial
+from qlorajob_trainer.kernels import linear4bit
+from qlorajob_trainer.kernels.patches import Patches, Unsuitable
 from qlorajob_trainer.ranks import Ranks
 
-_TOLERANCE = {torch.float32: 1e-4, torch.float16: 5e-3, torch.bfloat16: 2e-2}
-_TOKENS = np.arange(20, 32, dtype=np.int32)
-_SUPERVISED = Example(_TOKENS, np.arange(12) >= 6)
-# Two neighbours that begin as it does and have nothing to learn: which one it has must make no difference.
-_NEIGHBOURS = [Example(np.append(_TOKENS[:3], _TOKENS + shift), np.zeros(15, bool)) for shift in (15, 30)]
+_LONGEST_REASON = 200
 
 
 class Selection:
-    def __init__(self, model: Any, ranks: Ranks, dtype: torch.dtype, longest: int) -> None:
-        self._model, self._ranks, self._dtype = model.eval(), ranks, dtype
-        # int8 picks its outliers over the whole pass, so there neighbours change the rounding.
-        self._is_int8 = getattr(model, "is_loaded_in_8bit", False)
+    def __init__(self, trial: Trial, ranks: Ranks) -> None:
+        self._trial, self._ranks = trial, ranks
+        self.objective = trial.plain
         self.used: list[str] = []
-        self.objective = Objective(model, layouts.paired if model.config.is_encoder_decoder else layouts.padded, "all")
-        self._expected = self._loss(self.objective, [_SUPERVISED])
-        if not np.isfinite(self._expected):
-            return  # the training will say so
-        on_gpu = ranks.device.type == "cuda"
-        self._try_layers("lean adapters", layers.use_lean_adapters)
-        if on_gpu:
-            self._try_layers("Liger kernels", layers.use_liger)
-        chunked = head.can_be_chunked(model.get_output_embeddings()) and self._try("a chunked loss", logits="chunked")
-        if not chunked:
-            self._try("supervised logits", logits="supervised")
-        if obstacle := _obstacle_to_packing(model, longest):
-            self._tell("packing", obstacle)
-        elif not (on_gpu and self._try_packing("variable-length flash attention", attention.VARIABLE_LENGTH)):
-            self._try_packing("packing", attention.BY_EXAMPLE)
+        self.dropped: dict[str, str] = {}
+        """The reason for each."""
+        self.patches = Patches()
+        """Those of the paths in use."""
 
-    def _try_layers(self, name: str, patch: Callable[[Any], None]) -> None:
-        before = {module: vars(module).get("forward") for module in self._model.modules()}
-        if not self._try(name, lambda: patch(self._model)):
-            for module, forward in before.items():
-                vars(module).pop("forward", None)
-                vars(module).update({"forward": forward} if forward else {})
+    def choose(self, gpu_kernels: bool, compile_blocks: bool = False, sharded: bool = False) -> None:
+        with self._trial.running():
+            if not all(self._ranks.gather(math.isfinite(self._trial.expected.loss))):
+                self._drop("fast paths", "the plain path's loss is not finite, so none can be checked")
+                return
+            if not getattr(self.objective.model, "is_loaded_in_8bit", False):
+                self._try(FastPath.FUSED_LAYERS)
+            if not self._try(FastPath.CHUNKED_LOSS):
+                self._try(FastPath.SUPERVISED_LOGITS)
+            elif gpu_kernels:
+                self._try(FastPath.FUSED_LOSS)
+            if self._try(FastPath.PACKING):
+                if gpu_kernels:
+                    self._try(FastPath.FLASH_ATTENTION)
+            elif gpu_kernels and fast_paths.has_grouped_sdpa(self.objective.model):
+                self._try(FastPath.UNGROUPED)
+            for name in (FastPath.FUSED_NORMS, FastPath.FUSED_ACTIVATIONS, FastPath.FUSED_ROPE) if gpu_kernels else ():
+                self._try(name)
+            if compile_blocks and sharded:
+                self._drop(FastPath.COMPILED, "zero3 gathers weights in the middle of each block")
+            elif compile_blocks:
+                self._try(FastPath.COMPILED)
 
-    def _try_packing(self, name: str, implementation: str) -> bool:
-        config = self._model.config
-        before, config._attn_implementation = config._attn_implementation, implementation
-        if not (works := self._try(name, layout=layouts.packed)):
-            config._attn_implementation = before
-        return works
+    def keep_dequantised(self, layers: int) -> None:
+        """It needs no trial: the products are made with the same numbers."""
+        if chosen := blocks.of(self.objective.model)[:layers]:
+            linear4bit.keep_dequantised(chosen, self.patches)
+            self.used.append("dequantised layers")
 
-    def _try(self, name: str, prepare: Callable[[], None] = lambda: None, **changes: Any) -> bool:
-        candidate = dataclasses.replace(self.objective, **changes)
-        try:
-            prepare()
-            problem = self._problem_with(candidate, check_isolation="layout" in changes)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception as error:
-            problem = f"it does not work here ({' '.join(str(error).split())[:200]})"
-        if problem := next(filter(None, self._ranks.gather(problem)), None):
-            self._tell(name, problem)
-            return False
+    @property
+    def paths(self) -> memory.Paths:
+        """What the choice means for memory."""
+        config = self.objective.model.config
+        return memory.Paths(
+            logits=self.objective.logits,
+            packed=FastPath.PACKING in self.used,
+            keeps_scores=config.is_encoder_decoder or config.get_text_config()._attn_implementation == "eager",
+            fused_layers=FastPath.FUSED_LAYERS in self.used,
+            flash_attention=FastPath.FLASH_ATTENTION in self.used,
+            fused_loss=FastPath.FUSED_LOSS in self.used,
+            fused_norms=FastPath.FUSED_NORMS in self.used,
+            fused_activations=FastPath.FUSED_ACTIVATIONS in self.used,
+        )
+
+    def _try(self, name: FastPath) -> bool:
+        """All ranks decide alike, though their GPUs may differ."""
+        with Patches() as patches:
+            try:
+                candidate = fast_paths.apply(name, self.objective, self._trial, patches)
+                problem = self._trial.problem_with(candidate)
+            except torch.OutOfMemoryError:
+                raise
+            except Unsuitable as reason:
+                problem = str(reason)
+            except Exception as error:
+                problem = f"it does not work here ({type(error).__name__}: {' '.join(str(error).split())[:150]})"
+            if problem := next(filter(None, self._ranks.gather(problem)), None):
+                self._drop(name, problem)
+                return False
+            self.patches.enter_context(patches.pop_all())
         self.objective = candidate
         self.used.append(name)
         return True
 
-    def _problem_with(self, candidate: Objective, check_isolation: bool) -> str | None:
-        groups = [[neighbour, _SUPERVISED] for neighbour in _NEIGHBOURS] if check_isolation else [[_SUPERVISED]]
-        losses = [self._loss(candidate, group) for group in groups]
-        tolerance = _TOLERANCE[torch.bfloat16 if self._is_int8 else self._dtype]
-        if not all(abs(loss - self._expected) <= tolerance * self._expected for loss in losses):
-            return "it changes this model's loss"
-        if max(losses) - min(losses) > 1e-5 * self._expected:
-            return "this model would let one example affect the next"
-        return None
-
-    def _loss(self, objective: Objective, examples: list[Example]) -> float:
-        """A GPU kernel may lack its backward half, so there that is tried too."""
-        device = self._ranks.device
-        batch = send_to_device(objective.collate(examples), device)
-        with (
-            torch.set_grad_enabled(device.type == "cuda"),
-            torch.autocast(device.type, self._dtype, enabled=self._dtype != torch.float32),
-        ):
-            loss = objective.summed_loss(self._model, batch)
-        if loss.requires_grad:
-            loss.backward()
-            self._model.zero_grad()
-        return float(loss.detach())
-
-    def _tell(self, name: str, why: str) -> None:
+    def _drop(self, name: str, reason: str) -> None:
+        self.dropped[name] = reason[:_LONGEST_REASON]
         if self._ranks.leads:
-            print(f"qlorajob: training without {name}, as {why}")
-
-
-def _obstacle_to_packing(model: Any, longest: int) -> str | None:
-    """What a trial on short examples would not show."""
-    config = model.config.get_text_config()
-    if model.config.is_encoder_decoder or model.config._attn_implementation != "sdpa":
-        return "the model's attention cannot be replaced"
-    windows = (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))
-    if (window := min(filter(None, windows), default=longest)) < longest:
-        return f"examples are longer than the model's attention window of {window}"
-    if getattr(config, "attention_dropout", 0):
-        return "the model has dropout in its attention"
-    if "layer_types" in vars(config) and not all(
-        kind.endswith("_attention") and "linear" not in kind for kind in config.layer_types
-    ):
-        return "the model has recurrent layers"
-    return None
+            print(f"qlorajob: training without {name}, as {reason}")

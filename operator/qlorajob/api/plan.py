@@ -56,6 +56,8 @@ class Plan(Model):
     strategy: Strategy
     world_size: int
     deepspeed: dict[str, Any] | None = None
+    most_uncheckpointed_layers: int | None = None
+    """Set once an attempt has run out of memory. Then no layer is kept dequantised either."""
 
     @property
     def shards_weights(self) -> bool:

@@ -28,6 +28,7 @@ class Reason(StrEnum):
     GPU_UNAVAILABLE = "GpuUnavailable"
     NATIVE_CRASH = "NativeCrash"
     RENDEZVOUS_FAILED = "RendezvousFailed"
+    NETWORK_FAILURE = "NetworkFailure"
     RANK_STALLED = "RankStalled"
     TERMINATED = "Terminated"
     EVICTED = "Evicted"

@@ -76,6 +76,8 @@ class Training(Input):
     """`auto` is bf16 on GPUs that have it, else fp16 if the model can bear it, else fp32, as on the CPU."""
     gradient_checkpointing: Literal["auto", "always", "never"] = "auto"
     """Recompute activations to save memory, never reentrantly. `auto` does so for as few layers as it must."""
+    compile: bool | None = None
+    """Compile each layer with `torch.compile`. It lengthens the start, and no GPU has shown its gain yet. Unset: no."""
     checkpoint_every_steps: int = Field(default=100, ge=1, le=10_000_000)
     """How often a checkpoint is saved."""
     checkpoint_every_seconds: int = Field(default=1800, ge=1, le=604_800)

@@ -97,6 +97,8 @@ class Attempt(Model):
     """The newest checkpoint that it reported."""
     micro_batch_size: int | None = None
     """The one that its ranks used."""
+    uncheckpointed_layers: int | None = None
+    """How many layers kept their activations."""
     failure: Failure | None = None
     """Why it failed."""
     remedy: str | None = None
@@ -106,12 +108,21 @@ class Attempt(Model):
 class Remedies(Model):
     micro_batch_size: int | None = None
     """In place of the spec's, at the same global batch."""
+    uncheckpointed_layers: int | None = None
+    """The most layers that may keep their activations, so that what a smaller micro-batch frees stays free."""
     gradient_checkpointing: Literal["always"] | None = None
     """In place of the spec's."""
     shared_memory: str | None = None
     """In place of the spec's, unless that is larger."""
     avoided_nodes: list[str] = []
     """Nodes with a bad GPU."""
+
+
+class DroppedOptimisation(Model):
+    name: str
+    """The fast path."""
+    reason: str
+    """Why this model or this GPU trains without it."""
 
 
 class Images(Model):
@@ -150,6 +161,8 @@ class Status(Model):
     """What the operator has changed to cure earlier attempts' failures."""
     corrections: list[Correction] = []
     """What the guard has changed in the script's behaviour."""
+    optimisations_dropped: list[DroppedOptimisation] | None = None
+    """The fast paths that the trainer has tried and left out. The result is the same without them."""
     images: Images | None = None
     """Pinned at the first attempt, so that a chart upgrade cannot alter a retry."""
 

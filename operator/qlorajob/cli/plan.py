@@ -14,7 +14,8 @@ from qlorajob.api.spec import Spec
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.volumes import job_with_volumes
 from qlorajob.local import machine
-from qlorajob.planning import advice, memory
+from qlorajob.planning import advice
+from qlorajob.planning.shape import Shape, UnknownShape
 from qlorajob.planning.validation import validate
 
 _GIB = 2**30
@@ -29,13 +30,15 @@ def main(arguments: Namespace) -> int:
             available = int(quantity.amount(arguments.gpu_memory.removesuffix("B")))
             if available < 2**20:
                 raise UsageError("--gpu-memory needs a unit, as in 24Gi")
-            shape = memory.Shape.of(_config(spec, volumes))
-        except (machine.CannotRunHere, memory.UnknownShape) as error:
+            shape = Shape.of(_config(spec, volumes))
+        except (machine.CannotRunHere, UnknownShape) as error:
             raise UsageError(str(error)) from error
         except ValueError as error:
             raise UsageError(f"--gpu-memory {error}") from error
     fit = advice.fit(spec, shape, available)
     print(f"Micro-batch {fit.micro_batch_size}, {fit.checkpointed_layers} of {shape.layers} layers checkpointed.")
+    if fit.dequantised_layers:
+        print(f"There is memory to spare, so {fit.dequantised_layers} layers stay dequantised.")
     print("For each rank, if every example has the maximum length:\n")
     totals = {"A training step": sum(fit.estimate.parts.values()), "Loading the model": fit.estimate.loading}
     for name, size in ({f"  {name}": size for name, size in fit.estimate.parts.items()} | totals).items():

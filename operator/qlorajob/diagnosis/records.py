@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from qlorajob.api.base import Model
-from qlorajob.api.status import Correction, Result
+from qlorajob.api.status import Correction, DroppedOptimisation, Result
 from qlorajob_supervisor import records
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
@@ -42,6 +42,8 @@ class Record(Result):
     from_step: Count | None = None
     checkpoint_step: Count | None = None
     micro_batch_size: Count | None = None
+    uncheckpointed_layers: Count | None = None
+    optimisations_dropped: list[DroppedOptimisation] | None = None
     reason: str | None = None
     lines: list[str] = []
     seconds: Count = 0

@@ -5,13 +5,14 @@ from typing import Literal
 
 from qlorajob.api.job import QLoraJob
 from qlorajob.api.spec import Spec
-from qlorajob.api.status import Failure, Phase, Progress, Status
-from qlorajob.diagnosis import verdict
+from qlorajob.api.status import DroppedOptimisation, Failure, Phase, Progress, Status
+from qlorajob.diagnosis import redaction, verdict
 from qlorajob.lifecycle import assess, endings, facts, remedies, wind_down
 from qlorajob.lifecycle.conditions import summarise
 from qlorajob.lifecycle.model import POLL, Action, Decision, Launch, Observed
 
 _LONGEST_POLL = timedelta(minutes=1)
+_MOST_DROPPED = 16
 
 
 def follow(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
@@ -89,9 +90,21 @@ def _with_news(status: Status, observed: Observed) -> Status:
     report = max(reports, key=lambda report: (report.step, report.checkpoint_step or 0), default=None)
     if report is None or report.step < (last.last_step or 0):
         return status
+    if report.optimisations_dropped is not None:
+        status = status.changed(optimisations_dropped=_cleaned(report.optimisations_dropped) or None)
+    uncheckpointed = report.uncheckpointed_layers
     return status.changed(progress=Progress.model_validate(report.to_wire())).with_last_attempt(
         last_step=report.step,
         micro_batch_size=report.micro_batch_size or last.micro_batch_size,
+        uncheckpointed_layers=last.uncheckpointed_layers if uncheckpointed is None else uncheckpointed,
         from_step=last.from_step if report.from_step is None else report.from_step,
         checkpoint_step=report.checkpoint_step or last.checkpoint_step,
     )
+
+
+def _cleaned(dropped: list[DroppedOptimisation]) -> list[DroppedOptimisation]:
+    """A reason may quote a library's error."""
+    return [
+        DroppedOptimisation(name=redaction.clean(each.name, 64), reason=redaction.clean(each.reason, 256))
+        for each in dropped[:_MOST_DROPPED]
+    ]

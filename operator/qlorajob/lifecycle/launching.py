@@ -16,6 +16,8 @@ def config_files(job: QLoraJob, attempt: int, site: launch.Site, volume_folder: 
     job = _remedied(job)
     located = resolve.locations(job.spec, volume_folder)
     plan = resolve.plan(job.spec, located, Owner(name=job.name, uid=job.uid or "", attempt=attempt))
+    if plan and job.status.remedies:
+        plan = plan.model_copy(update={"most_uncheckpointed_layers": job.status.remedies.uncheckpointed_layers})
     return launch.files(job.spec, plan, resolve.deepspeed_config(job.spec.distributed), located, site)
 
 

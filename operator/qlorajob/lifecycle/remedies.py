@@ -59,8 +59,10 @@ def _less_memory(spec: Spec, attempt: Attempt) -> Remedy | None:
     size = attempt.micro_batch_size or spec.training.micro_batch_size or 1
     if size > 1:
         description = f"The micro-batch goes from {size} to {size // 2}, at the same global batch."
-        return Remedy({"micro_batch_size": size // 2}, description)
-    if spec.training.gradient_checkpointing != "always":
+        # Left free to choose, the trainer would fill the memory again by checkpointing fewer layers.
+        changes = {"micro_batch_size": size // 2, "uncheckpointed_layers": attempt.uncheckpointed_layers}
+        return Remedy(changes, description)
+    if spec.training.gradient_checkpointing != "always" and attempt.uncheckpointed_layers != 0:
         return Remedy({"gradient_checkpointing": "always"}, "Gradient checkpointing is turned on for every layer.")
     return None
 

@@ -25,6 +25,10 @@ def between(before: Status, after: Status) -> Iterator[Happening]:
         yield Happening("AttemptStarted", f"Attempt {after.attempt} has begun.")
     for name in after.corrections[len(before.corrections) :]:
         yield Happening(name, _CORRECTIONS[name], is_warning=name != "DeviceBound")
+    for dropped in after.optimisations_dropped or ():
+        if dropped not in (before.optimisations_dropped or ()):
+            message = f"The job trains without {dropped.name}, as {dropped.reason}."
+            yield Happening("OptimisationDropped", message, is_warning=True)
     if (after.phase, after.reason) != (before.phase, before.reason):
         yield from _about_the_phase(before, after)
     if after.remedies != before.remedies and (remedy := after.attempts[-1].remedy):

@@ -7,6 +7,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.spec import Spec
 from qlorajob.planning import fitting, memory, resolve
 from qlorajob.planning.checks import check
+from qlorajob.planning.shape import Shape
 
 Changes = dict[str, Any]
 """New values, by path below `spec`."""
@@ -14,17 +15,18 @@ Changes = dict[str, Any]
 _SHORTEST_LENGTH = 256
 
 
-def fit(spec: Spec, shape: memory.Shape, available: int) -> fitting.Fit:
+def fit(spec: Spec, shape: Shape, available: int) -> fitting.Fit:
     """As if every example had the maximum length. The pod knows the real ones."""
     plan = resolve.plan(spec, resolve.locations(spec, str))
     assert plan
     precision = spec.training.precision
     width = 4 if precision == "fp32" or (precision == "auto" and plan.device == "cpu") else 2
     length = min(spec.training.max_length, shape.positions or spec.training.max_length)
-    return fitting.choose(shape, plan, width, [length] * fitting.examples_per_rank(plan), available)
+    work = memory.Workload(shape, plan, width, memory.Paths.expected(shape, plan, width))
+    return fitting.choose(work, [length] * fitting.examples_per_rank(plan), available)
 
 
-def cheapest_change(spec: Spec, shape: memory.Shape, available: int) -> Changes | None:
+def cheapest_change(spec: Spec, shape: Shape, available: int) -> Changes | None:
     for changes in _candidates(spec):
         if fit(_changed(spec, changes), shape, available).fits:
             # Only what is needed: an earlier, cheaper step may have become idle.

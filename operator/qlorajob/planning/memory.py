@@ -1,13 +1,16 @@
 """What one rank needs of its device's memory, from the model's config.json alone."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from qlorajob.api.plan import Plan
+from qlorajob.planning.shape import Shape
 
 # A GPU needs more rows than a CPU to hide the time that reading the weight takes.
 LOGIT_ROWS_AT_ONCE = {"cuda": 512, "cpu": 128}
+# How many blocks ZeRO-3 may fetch ahead or keep for reuse, beside the one that it computes.
+GATHERED_BLOCKS = 2
 _MIB = 2**20
 _PROJECTIONS = {
     "query": ("q_proj", "q", "qkv_proj", "c_attn", "query_key_value"),
@@ -18,7 +21,6 @@ _PROJECTIONS = {
     "up": ("up_proj", "gate_up_proj", "wi", "wi_1", "c_fc", "fc1"),
     "down": ("down_proj", "wo", "c_proj", "fc2"),
 }
-_UNGATED_ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_fast")
 # Python and the libraries, measured on the CPU; for a GPU, CUDA's context and NCCL's buffers, assumed.
 RUNTIME_BYTES = {"cpu": 510 * _MIB, "cuda": 600 * _MIB}
 _DEEPSPEED_BYTES = {"cpu": 100 * _MIB, "cuda": 0}  # its import takes the host's memory
@@ -26,68 +28,46 @@ _DEEPSPEED_BYTES = {"cpu": 100 * _MIB, "cuda": 0}  # its import takes the host's
 _ALLOCATOR_SLACK = {"cpu": 1.3, "cuda": 1.1}
 
 
-class UnknownShape(ValueError):
-    pass
+@dataclass(frozen=True)
+class Paths:
+    """How a pass is computed, as far as that changes its memory."""
+
+    logits: Literal["all", "supervised", "chunked"]
+    packed: bool
+    keeps_scores: bool
+    fused_layers: bool
+    flash_attention: bool = False
+    fused_loss: bool = False
+    fused_norms: bool = False
+    fused_activations: bool = False
+
+    @classmethod
+    def expected(cls, shape: Shape, plan: Plan, width: int) -> "Paths":
+        """Those that the trainer will probably choose. It knows once it has tried them on the loaded model."""
+        trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
+        on_gpu = plan.device == "cuda"
+        liger_applies = on_gpu and "gate" in shape.projections
+        return cls(
+            logits="supervised" if trains_the_head else "chunked",
+            packed=shape.can_pack,
+            keeps_scores=shape.keeps_scores,
+            fused_layers=plan.quantization.bits == 4,
+            flash_attention=on_gpu and shape.can_pack and width == 2,
+            fused_loss=on_gpu and not trains_the_head,
+            fused_norms=liger_applies,
+            fused_activations=liger_applies,
+        )
 
 
 @dataclass(frozen=True)
-class Shape:
-    layers: int
-    hidden: int
-    vocabulary: int
-    tied: bool
-    projections: dict[str, tuple[int, int]]
-    """Each linear layer of a block, as its widths in and out."""
-    expert_weights: int
-    """In a block. bitsandbytes leaves experts unquantised."""
-    active_width: int
-    positions: int | None
+class Workload:
+    """What a rank computes, and how."""
 
-    @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Shape":
-        settings = {**config, **(config.get("text_config") or {})}
-
-        def number(*names: str, default: int | None = None) -> int:
-            found = next(
-                (value for name in names if isinstance(value := settings.get(name), int) and value > 0), default
-            )
-            if found is None:
-                raise UnknownShape(f"the model's config.json has no {names[0]}")
-            return found
-
-        hidden = number("hidden_size", "d_model", "n_embd")
-        heads = number("num_attention_heads", "num_heads", "n_head", "encoder_attention_heads")
-        head = number("head_dim", "d_kv", default=hidden // heads)
-        queries, keys = heads * head, number("num_key_value_heads", default=heads) * head
-        wide = number("intermediate_size", "d_ff", "n_inner", "ffn_dim", "encoder_ffn_dim", default=4 * hidden)
-        layers = number("num_hidden_layers", "num_layers", "n_layer", "encoder_layers")
-        if settings.get("is_encoder_decoder"):
-            layers += number("num_decoder_layers", "decoder_layers", default=layers)
-            queries, keys = queries * 3 // 2, keys * 3 // 2  # half of the blocks attend twice
-        projections = {
-            "query": (hidden, queries),
-            "key": (hidden, keys),
-            "value": (hidden, keys),
-            "output": (queries, hidden),
-        }
-        experts = number("num_local_experts", "num_experts", "n_routed_experts", default=0)
-        expert = number("moe_intermediate_size", default=wide)
-        activation = next(
-            filter(None, map(settings.get, ("feed_forward_proj", "hidden_act", "activation_function"))), ""
-        )
-        if not experts:
-            projections |= {"up": (hidden, wide), "down": (wide, hidden)}
-            projections |= {} if activation in _UNGATED_ACTIVATIONS else {"gate": (hidden, wide)}
-        return cls(
-            layers=layers,
-            hidden=hidden,
-            vocabulary=number("vocab_size"),
-            tied=bool(settings.get("tie_word_embeddings", True)),
-            projections=projections,
-            expert_weights=3 * experts * hidden * expert,
-            active_width=number("num_experts_per_tok", default=2) * expert if experts else wide,
-            positions=number("max_position_embeddings", "n_positions", default=0) or None,
-        )
+    shape: Shape
+    plan: Plan
+    width: int
+    """The compute dtype's bytes."""
+    paths: Paths
 
 
 @dataclass(frozen=True)
@@ -102,9 +82,10 @@ class Estimate:
         return max(sum(self.parts.values()), self.loading)
 
 
-def estimate(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_layers: int) -> Estimate:
-    """`width` is the compute dtype's bytes, and `tokens` those of the largest pass."""
-    packed = shape.layers * sum(inputs * outputs for inputs, outputs in shape.projections.values())
+def estimate(work: Workload, lengths: Sequence[int], checkpointed_layers: int, dequantised_layers: int = 0) -> Estimate:
+    """`lengths` are those of the largest pass's examples."""
+    shape, plan, width = work.shape, work.plan, work.width
+    packed = shape.layers * shape.block_weights
     constants = packed // 64 * (1 if plan.quantization.double_quant else 4) if plan.quantization.bits == 4 else 0
     embeddings = shape.vocabulary * shape.hidden
     unquantised = embeddings * (1 if shape.tied else 2) + shape.layers * shape.expert_weights
@@ -113,11 +94,14 @@ def estimate(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_lay
     largest_layer = shape.hidden * shape.active_width
     held = weights
     if plan.shards_weights:
-        gathered = embeddings * width + weights // shape.layers
+        # bitsandbytes' own layers keep each gathered weight until the backward pass.
+        blocks = min(GATHERED_BLOCKS + 1, shape.layers) if work.paths.fused_layers else shape.layers
+        gathered = embeddings * width + blocks * (shape.block_weights // 2 + shape.expert_weights * width)
         held = gathered + (0 if _offloads(plan, "offload_param") else weights // plan.world_size)
-    in_a_pass = _pass_bytes(shape, plan, width, tokens, checkpointed_layers)
+    in_a_pass = _pass_bytes(work, lengths, checkpointed_layers)
     parts = {
         "Model weights": held + constants,
+        **({"Dequantised layers": dequantised_layers * shape.block_weights * width} if dequantised_layers else {}),
         "Adapter, gradients and optimizer": _adapter_bytes(shape, plan, width, sum(in_a_pass.values())),
         **in_a_pass,
         "Runtime": runtime + 2 * largest_layer * width,  # a layer is dequantised for each product
@@ -139,28 +123,49 @@ def _adapter_bytes(shape: Shape, plan: Plan, width: int, freed_after_a_pass: int
     if plan.strategy == "ddp":
         # A checkpoint's copies are made in the host's memory, between passes.
         saving = max(0, 8 * count - freed_after_a_pass) if plan.device == "cpu" else 0
-        return saving + count * (4 + 4 + 4 + moments)  # the weight, its gradient and DDP's copy of that
+        # The weight, its gradient, DDP's copy of that, and the weight in the compute dtype.
+        return saving + count * (4 + 4 + 4 + moments + (width if width < 4 else 0))
     sharded = 0 if _offloads(plan, "offload_optimizer") else (4 + 4 + moments) / plan.world_size
     return int(count * (2 * width + sharded))
 
 
-def _pass_bytes(shape: Shape, plan: Plan, width: int, tokens: int, checkpointed_layers: int) -> dict[str, int]:
-    queries, keys = shape.projections["query"][1], shape.projections["key"][1]
-    # Two norms' inputs in fp32 and their outputs; attention's inputs and output; the feed-forward's wide tensors.
-    kept = 8 * shape.hidden + width * (
-        2 * shape.hidden + 3 * queries + 2 * keys + 4 * shape.active_width + 7 * plan.lora.rank
-    )
-    layers = kept * (shape.layers - checkpointed_layers) + width * shape.hidden * checkpointed_layers
-    in_backward = tokens * (3 * width * shape.active_width + (kept if checkpointed_layers == shape.layers else 0))
-    trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
-    logit = 4 if width == 4 else 4 + width  # in fp32, beside the product in the compute dtype
-    chunk = min(tokens, LOGIT_ROWS_AT_ONCE[plan.device])
-    logits = shape.vocabulary * (12 * tokens if trains_the_head else logit * chunk)
+def _pass_bytes(work: Workload, lengths: Sequence[int], checkpointed_layers: int) -> dict[str, int]:
+    shape, plan, width, longest = work.shape, work.plan, work.width, max(lengths)
+    tokens = sum(lengths) if work.paths.packed else len(lengths) * longest
+    kept = kept_bytes(work, longest)
+    # The block that is being recomputed holds its own input.
+    inputs = width * shape.hidden * min(checkpointed_layers, shape.layers - 1)
+    layers = kept * (shape.layers - checkpointed_layers) + inputs
+    gradients = max(3 * width * shape.active_width, 8 * shape.heads * longest if work.paths.keeps_scores else 0)
     slack = _ALLOCATOR_SLACK[plan.device]
-    backward = int(slack * in_backward)
+    backward = int(slack * tokens * (gradients + (kept if checkpointed_layers == shape.layers else 0)))
+    logits = _logit_bytes(work, tokens)
     # On the CPU, logits may be too large for the heap, and then cannot reuse what a backward pass has freed in it.
     passing = logits + backward if plan.device == "cpu" else max(logits, backward)
     return {"Activations": int(slack * tokens * layers), "Logits, or one layer's backward pass": passing}
+
+
+def kept_bytes(work: Workload, longest: int) -> int:
+    """What a block keeps of each token for the backward pass."""
+    shape, paths, width, lora = work.shape, work.paths, work.width, work.plan.lora
+    norms = 2 * shape.hidden * (width + (width if paths.fused_norms else 4))  # their outputs and their inputs
+    # Queries, keys and values, each with all heads, and the output. Only flash attention's needs no second copy.
+    attention = width * shape.projections["query"][1] * (4 if paths.flash_attention else 5)
+    if paths.keeps_scores:
+        attention += shape.heads * longest * (4 + 2 * width)
+    elif not paths.flash_attention and (shape.window or longest) < longest:
+        attention += width * longest  # the window's mask
+    feed_forward = width * shape.active_width * (3 if paths.fused_activations else 4)
+    dropout = (width + 1) * sum(inputs for inputs, _ in shape.projections.values()) if lora.dropout else 0
+    return norms + attention + feed_forward + dropout + 7 * width * lora.rank
+
+
+def _logit_bytes(work: Workload, tokens: int) -> int:
+    shape, width = work.shape, work.width
+    if work.paths.logits != "chunked":  # in fp32, their logarithms and two gradients
+        return shape.vocabulary * tokens * (12 + (width if shape.caps_logits else 0))
+    in_fp32 = 0 if work.paths.fused_loss else 4 * ((width < 4) + shape.caps_logits)
+    return shape.vocabulary * min(tokens, LOGIT_ROWS_AT_ONCE[work.plan.device]) * (width + in_fp32)
 
 
 def _offloads(plan: Plan, what: str) -> bool:

@@ -29,6 +29,8 @@ _MALLOC_SETTINGS = {
     "hugetlb": 1,
 }
 CPU_ALLOCATOR = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC_SETTINGS.items())}
+# Passes differ in size, which would leave torch's cache full of blocks that fit none of the next.
+GPU_ALLOCATOR = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), undefined=jinja2.StrictUndefined, keep_trailing_newline=True
 )
@@ -119,7 +121,11 @@ def environment(spec: Spec, nccl: Nccl, cpus_per_pod: float) -> dict[str, str]:
         "NCCL_DEBUG": nccl.debug,
     }
     if spec.distributed.gpus_per_pod:
-        variables["TORCH_NCCL_ASYNC_ERROR_HANDLING"] = "1"
+        # The flight recorder tells the supervisor which ranks are waiting for a collective.
+        variables |= {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "TORCH_FR_BUFFER_SIZE": "2000"}
+        variables |= (
+            {} if spec.script else GPU_ALLOCATOR
+        )  # a script may share memory between processes, which it breaks
     else:
         variables |= {"DS_ACCELERATOR": "cpu", **({} if spec.script else CPU_ALLOCATOR)}
     return {name: value for name, value in variables.items() if value is not None}

@@ -31,7 +31,9 @@ def shared_memory(spec: Spec) -> str:
 def requests(spec: Spec) -> dict[str, str]:
     """Never without CPU and memory, or the pod would be the first to be evicted. A limit stands in for its request."""
     ranks, given = spec.distributed.ranks_per_pod, spec.pod.resources
-    derived = {"cpu": f"{500 * ranks}m", "memory": f"{(4 if spec.distributed.gpus_per_pod else 2) * ranks}Gi"}
+    # A GPU rank fills one core with launching kernels, and NCCL's threads spin on another.
+    millicores, gibibytes = (2000, 4) if spec.distributed.gpus_per_pod else (500, 2)
+    derived = {"cpu": f"{millicores * ranks}m", "memory": f"{gibibytes * ranks}Gi"}
     return derived | given.limits | given.requests
 
 
