@@ -7,16 +7,24 @@ REGISTRY ?= $(error Name your registry: REGISTRY=...)
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/qlorajob/Chart.yaml)
 OPERATOR_IMAGE = $(REGISTRY)/qlorajob-operator:$(TAG)
 TRAINER_IMAGE = $(REGISTRY)/qlorajob-trainer-$(VARIANT):$(TAG)
+DEVICE ?= cuda
+RESULTS ?= gpu-check.json
 BIN := $(CURDIR)/.venv/bin
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
 # The cluster's tests mostly wait, and the local ones mostly compute.
 TWO_AT_ONCE := --numprocesses 2 --dist loadgroup
+ON_GPU_HOSTS := $(if $(shell command -v nvidia-smi),--editable '.[cuda]')
+# Triton chooses its interpreter on import, so these tests have a process of their own.
+TEST_KERNELS := TRITON_INTERPRET=1 PYTHONPATH=.cache/kernels $(PYTEST) tests/kernels
+# PYTHON, if it has all that gpu-check needs. Then nothing is installed, so the host needs no network.
+READY_PYTHON = $(shell $(PYTHON) -c 'import importlib.util as u, sys; \
+	all(map(u.find_spec, ("qlorajob_trainer", "deepspeed", "liger_kernel", "pytest", "trl"))) and print(sys.executable)')
 PRINT_SITE := -c 'import site; print(site.getsitepackages()[0])'
 export PATH := $(BIN):$(PATH)
 export HF_HUB_DISABLE_TELEMETRY := 1
 
 .PHONY: help install programs demo cluster cluster-down image-cuda images push generate lock lint \
-	test test-fast test-full test-gpu conformance soak bench bench-data bench-diagnosis bench-memory bench-operator
+	test test-fast test-full test-gpu gpu-check conformance soak bench bench-data bench-diagnosis bench-memory bench-operator
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -27,7 +35,7 @@ install: .venv/.installed ## Make .venv with everything
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: set PYTHON=")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -qq --upgrade 'pip>=25.1'
-	$(BIN)/pip install -qq --constraint requirements/constraints.txt --group dev --editable '.[trainer,trackers]'
+	$(BIN)/pip install -qq --constraint requirements/constraints.txt --group dev --editable '.[trainer,trackers]' $(ON_GPU_HOSTS)
 	@touch $@
 
 programs: .cache/programs/.installed ## Install Kubernetes and Helm from conda-forge, and as root what nodes need from Debian
@@ -75,14 +83,27 @@ lint: install ## Style, types, import rules and generated files
 test-fast: lint ## Lint and the pure tables
 	$(PYTEST) tests/unit
 
-test: lint programs ## Lint and every tier that this host can run; it names those that it cannot
+test: lint programs .cache/kernels/.installed ## Lint and every tier that this host can run; it names those that it cannot
+	$(TEST_KERNELS) --numprocesses 2 -m 'not long'
 	$(PYTEST) $(TWO_AT_ONCE) -m 'not long' tests/unit tests/api tests/local tests/e2e tests/gpu
 
-test-full: lint programs ## The same with the long fault matrix
+test-full: lint programs .cache/kernels/.installed ## The same with the long fault matrix, and a rehearsal of gpu-check
+	$(TEST_KERNELS) --numprocesses 2
 	$(PYTEST) $(TWO_AT_ONCE) tests/unit tests/api tests/local tests/e2e tests/gpu
+	$(MAKE) gpu-check DEVICE=cpu
+
+# Kept out of .venv, where torch would import Triton into every process.
+.cache/kernels/.installed: .venv/.installed
+	$(BIN)/pip install -qq --constraint requirements/constraints.txt --no-deps --upgrade --target $(@D) liger-kernel triton
+	@touch $@
 
 test-gpu: install ## Training on this host's GPUs
 	$(PYTEST) --require-gpu tests/gpu
+
+gpu-check: ## Qualify this host's GPUs, into the file RESULTS. PARTS names some of its parts; DEVICE=cpu rehearses it
+	$(if $(READY_PYTHON),,@$(MAKE) --no-print-directory .cache/trl/.installed .cache/kernels/.installed)
+	$(or $(READY_PYTHON),$(BIN)/python) -m tests.gpu.check --device $(DEVICE) --results $(RESULTS) \
+		--trl-python $(or $(READY_PYTHON),.cache/trl/bin/python --kernels .cache/kernels) $(PARTS)
 
 conformance: install programs ## The checks on public data and logs, from the folder SHARED
 	$(PYTEST) --shared $(SHARED) tests/conformance

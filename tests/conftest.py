@@ -19,6 +19,7 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--cluster", type=Path, help="use this running embedded cluster (from `make cluster`)")
     parser.addoption("--shared", type=Path, help="the folder of public data and logs, for tests/conformance")
+    parser.addoption("--rehearse", action="store_true", help="run tests/gpu on the CPU, with processes for GPUs")
     parser.addoption("--require-gpu", action="store_true", help="fail where there is no GPU, instead of skipping")
 
 

@@ -1368,6 +1368,10 @@ spec:
                     maximum: 10000000
                     minimum: 1
                     type: integer
+                  compile:
+                    description: 'Compile each layer with `torch.compile`. It lengthens
+                      the start, and no GPU has shown its gain yet. Unset: no.'
+                    type: boolean
                   epochs:
                     description: 'Passes over the data. Unset: 1, unless `maxSteps`
                       is set.'
@@ -1642,6 +1646,9 @@ spec:
                       - Suspended
                       - DeadlineExceeded
                       type: string
+                    uncheckpointedLayers:
+                      description: How many layers kept their activations.
+                      type: integer
                   required:
                   - number
                   - startTime
@@ -1741,6 +1748,22 @@ spec:
                 default: -1
                 description: The generation of the spec that this status answers.
                 type: integer
+              optimisationsDropped:
+                description: The fast paths that the trainer has tried and left out.
+                  The result is the same without them.
+                items:
+                  properties:
+                    name:
+                      description: The fast path.
+                      type: string
+                    reason:
+                      description: Why this model or this GPU trains without it.
+                      type: string
+                  required:
+                  - name
+                  - reason
+                  type: object
+                type: array
               phase:
                 description: Succeeded and Failed are final.
                 enum:
@@ -1795,6 +1818,10 @@ spec:
                   sharedMemory:
                     description: In place of the spec's, unless that is larger.
                     type: string
+                  uncheckpointedLayers:
+                    description: The most layers that may keep their activations,
+                      so that what a smaller micro-batch frees stays free.
+                    type: integer
                 type: object
               result:
                 description: The main figures of `report.json`.

@@ -48,6 +48,8 @@ def load(plan: Plan, base: BaseModel, dtype: torch.dtype, device: torch.device) 
         # "auto" would spread each rank's copy over all devices. Without a map, the rank's current device is used.
         device_map=None if plan.shards_weights else own_device,
         trust_remote_code=plan.trust_remote_code,
+        # Otherwise each train() and eval() puts untried kernels from the hub, or the plain code, in place of ours.
+        use_kernels=False,
         **({} if base.quantization else {"quantization_config": quantization}),
     )
     layers = quantized_layers(model)

@@ -1,6 +1,7 @@
 """What happens around each optimizer step: the loss is checked and reported, and the ranks agree to save or stop."""
 
 import math
+import statistics
 import time
 from typing import Any
 
@@ -29,6 +30,7 @@ class StepKeeper(TrainerCallback):
     def begin(self, history: History) -> None:
         self._before, self._losses = history, list(history.losses)
         self._tokens = self._overflows = 0
+        self._speeds: list[float] = []
         self._checkpoint_step = len(history.losses)
         self._started_at = self._reported_at = self._stepped_at = self._saved_at = time.monotonic()
 
@@ -37,6 +39,11 @@ class StepKeeper(TrainerCallback):
         seconds = self._before.seconds + self._stepped_at - self._started_at
         update = {"losses": self._losses, "tokens": self._before.tokens + self._tokens, "seconds": seconds}
         return self._before.model_copy(update=update)
+
+    @property
+    def median_speed(self) -> float | None:
+        """Tokens a second in this attempt's typical step, which neither warms up nor follows a checkpoint."""
+        return round(statistics.median(self._speeds), 1) if self._speeds else None
 
     @property
     def attempt_facts(self) -> dict[str, Any]:
@@ -70,9 +77,11 @@ class StepKeeper(TrainerCallback):
         for name in ("loss",) if args.fp16 and self._overflows < _OVERFLOWS_IN_A_ROW else ("loss", "grad_norm"):
             if not math.isfinite(logs.get(name, 0)):
                 raise channel.Diagnosed(Reason.LOSS_DIVERGED, f"{name} is {logs[name]} at step {state.global_step}")
-        self._tokens += sum(len(example.tokens) for example in self._passes.examples_of(len(self._losses)))
+        tokens = sum(len(example.tokens) for example in self._passes.examples_of(len(self._losses)))
+        self._tokens += tokens
         self._losses.append(logs["loss"])
-        self._stepped_at = time.monotonic()
+        began_at, self._stepped_at = self._stepped_at, time.monotonic()
+        self._speeds.append(tokens / (self._stepped_at - began_at))
         if self._stepped_at - self._reported_at >= _REPORT_EVERY_SECONDS:
             self.report()
 

@@ -139,6 +139,7 @@ class Training:
             "evalLossBefore": history.eval_loss_before,
             "evalLossAfter": self._evaluate(),
             "tokensPerSecond": round(history.tokens / history.seconds, 1),
+            "medianTokensPerSecond": self._keeper.median_speed,
             "peakMemoryBytes": max(setup.ranks.gather(_peak_memory_bytes(setup.ranks.device))),
             "estimatedMemoryBytes": self._sizes.estimated_bytes,
             "quantizedBytesByRank": setup.ranks.gather(model.quantized_bytes(self._model)),

@@ -16,7 +16,7 @@ import transformers
 
 from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
-from qlorajob.render.launch import CPU_ALLOCATOR
+from qlorajob.render.launch import CPU_ALLOCATOR, GPU_ALLOCATOR
 from tests.support import jobs
 
 ON_GPU = torch.cuda.is_available()
@@ -50,7 +50,8 @@ def theirs(job, folder, kind, python):
     spec = validate(job).spec
     plan = resolve.plan(spec, resolve.locations(spec, str))
     (folder / "plan.json").write_text(plan.model_dump_json())
-    environment = os.environ | (CPU_ALLOCATOR if kind == "tuned" and not ON_GPU else {})  # as ours has it
+    allocator = GPU_ALLOCATOR if ON_GPU else CPU_ALLOCATOR  # as ours has it
+    environment = os.environ | ({} if kind == "defaults" else allocator)
     done = subprocess.run(
         [python, "-m", "tests.benchmarks.trl_peer", folder / "plan.json", kind],
         capture_output=True,

@@ -1,9 +1,13 @@
 """One run of TRL's SFTTrainer on the steps that a plan describes. Prints its figures as JSON.
 
-Usage: python -m tests.benchmarks.trl_peer PLAN.json defaults|tuned
+Usage: python -m tests.benchmarks.trl_peer PLAN.json defaults|tuned|padded
+
+"tuned" is padding-free, and on a GPU has Liger's kernels and flash attention where that is installed. "padded" is the
+same with padding, which can be faster without flash attention.
 """
 
 # ruff: noqa: E402
+import importlib.util
 import json
 import resource
 import sys
@@ -15,6 +19,7 @@ from pathlib import Path
 sys.modules |= {"deepspeed": None, "boto3": None}
 
 import datasets
+import numpy as np
 import peft
 import torch
 import transformers
@@ -24,15 +29,17 @@ from qlorajob.api.plan import Plan
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Encoder
 from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.precision import DTYPES
 
 
 class Clock(transformers.TrainerCallback):
     def on_train_begin(self, *_, **__):
-        self.started = time.monotonic()
+        self.times, self.losses = [time.monotonic()], []
 
     def on_log(self, *_, logs, **__):
         if "loss" in logs:
-            self.seconds, self.loss = time.monotonic() - self.started, logs["loss"]
+            self.times.append(time.monotonic())
+            self.losses.append(logs["loss"])
 
 
 def rows_of(plan, tokenizer, folder):
@@ -49,22 +56,30 @@ def rows_of(plan, tokenizer, folder):
 
 def main(plan, kind, folder):
     training, on_gpu = plan.training, plan.device == "cuda"
-    dtype = torch.bfloat16 if training.precision == "bf16" else torch.float32
+    dtype = DTYPES[training.precision]
     tokenizer = transformers.AutoTokenizer.from_pretrained(plan.model)
     rows = rows_of(plan, tokenizer, folder / "data")
     nf4 = transformers.BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
     )
+    has_flash = on_gpu and kind != "defaults" and importlib.util.find_spec("flash_attn")
+    attention = "flash_attention_2" if has_flash else "sdpa"
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        plan.model, dtype=dtype, quantization_config=nf4, device_map={"": 0 if on_gpu else "cpu"}
+        plan.model,
+        dtype=dtype,
+        quantization_config=nf4,
+        device_map={"": 0 if on_gpu else "cpu"},
+        attn_implementation=attention,
+        use_kernels=None if kind == "defaults" else False,  # they would take the place of Liger's
     )
-    tuned = {"padding_free": True, "max_length": None}  # its loss is chunked already
+    tuned = {"padding_free": kind == "tuned", "max_length": None, "use_liger_kernel": on_gpu}  # its loss is chunked
     tuned["activation_checkpointing"] = training.gradient_checkpointing == "always"
     micro_batch_size = training.micro_batch_size or training.batch_size
     arguments = trl.SFTConfig(
         output_dir=folder,
         use_cpu=not on_gpu,
         bf16=dtype == torch.bfloat16,
+        fp16=dtype == torch.float16,
         max_steps=training.max_steps,
         per_device_train_batch_size=micro_batch_size,
         gradient_accumulation_steps=training.batch_size // micro_batch_size,
@@ -74,7 +89,7 @@ def main(plan, kind, folder):
         logging_steps=1,
         save_strategy="no",
         report_to=[],
-        **(tuned if kind == "tuned" else {}),
+        **(tuned if kind != "defaults" else {}),
     )
     lora = peft.LoraConfig(
         task_type="CAUSAL_LM", r=plan.lora.rank, lora_alpha=plan.lora.alpha, target_modules="all-linear"
@@ -85,8 +100,10 @@ def main(plan, kind, folder):
         model, arguments, train_dataset=dataset, processing_class=tokenizer, peft_config=lora, callbacks=[clock]
     ).train()
     peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    speed = sum(len(row["input_ids"]) for row in rows) / clock.seconds
-    figures = {"tokensPerSecond": speed, "peakMemoryBytes": peak, "losses": [clock.loss]}
+    tokens = np.reshape([len(row["input_ids"]) for row in rows], (training.max_steps, -1)).sum(1)
+    seconds = np.diff(clock.times)
+    speeds = {"tokensPerSecond": tokens.sum() / seconds.sum(), "medianTokensPerSecond": np.median(tokens / seconds)}
+    figures = speeds | {"peakMemoryBytes": peak, "losses": clock.losses, "attention": attention}
     print(json.dumps(figures | {"microBatchSize": micro_batch_size, "checkpointed": model.is_gradient_checkpointing}))
 
 

@@ -25,7 +25,8 @@ def test_two_pods_give_one_processs_losses_and_an_output_that_outlives_them(
 
 
 def test_gpus_that_are_not_there_fail_the_job_instead_of_training_on_the_cpu(cluster, training):
-    cluster.apply(training("gpus", distributed={"pods": 2, "gpusPerPod": 3}))
+    small_nodes = {"resources": {"requests": {"cpu": "500m"}}}
+    cluster.apply(training("gpus", distributed={"pods": 2, "gpusPerPod": 3}, pod=small_nodes))
     status = cluster.finished("gpus")
     assert (status["reason"], status["attempt"]) == ("GpuUnavailable", 1)
     pods = cluster.children("pods", "gpus")

@@ -1,53 +1,64 @@
 """`qlorajob run` on this host's GPUs."""
 
 import pytest
+import torch
 
+from tests.gpu import expected
 from tests.support import jobs, models
 
 FP32 = {"precision": "fp32"}
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
-@pytest.mark.parametrize("precision", ["auto", "fp16"])
-def test_one_gpu_learns(training, tiny_model, tmp_path, launcher, precision):
-    job = training(
-        tmp_path / "out", distributed={"gpusPerPod": 1, "launcher": launcher}, training={"precision": precision}
-    )
-    assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
-    report = jobs.report_in(tmp_path / "out")
-    assert report["device"] == "cuda"
+def losses_of(job, folder):
+    """Also checks that the job took each fast path that this GPU has."""
+    status = jobs.run(job, folder)
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 1), status
+    report = jobs.report_in(folder / job["spec"]["output"]["uri"].rpartition("/")[2])
+    assert report["device"] == ("cuda" if torch.cuda.is_available() else "cpu")
     assert report["evalLossAfter"] < report["evalLossBefore"]
+    wanted = expected.fast_paths(report["precision"], report["bits"])
+    assert wanted <= set(report["optimisations"]), report["optimisationsDropped"]
+    return report["losses"]
+
+
+@pytest.fixture(scope="module")
+def in_fp32(training, gpus, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fp32")
+    return losses_of(training(folder / "out", distributed={"gpusPerPod": min(gpus, 1)}, training=FP32), folder)
+
+
+@pytest.mark.parametrize(
+    ("precision", "launcher", "settings"),
+    [
+        ("bf16", "torchrun", {}),
+        ("fp16", "accelerate", {"gradientCheckpointing": "always", "microBatchSize": 8}),
+        ("auto", "torchrun", {"optimizer": "adamw8bit"}),
+    ],
+)
+def test_one_gpu_learns_what_it_does_in_fp32(
+    training, ranks, in_fp32, tiny_model, tmp_path, precision, launcher, settings
+):
+    if precision not in ("auto", *expected.precisions()):
+        pytest.skip(f"this host does not train in {precision}")
+    job = training(
+        tmp_path / "out", distributed=ranks(1, launcher=launcher), training=settings | {"precision": precision}
+    )
+    assert losses_of(job, tmp_path) == pytest.approx(in_fp32, abs=0.1)
     assert models.adapter_changes_logits(tiny_model, tmp_path / "out/adapter")
 
 
-@pytest.mark.parametrize("split", [{"gpusPerPod": 2}, {"pods": 2, "gpusPerPod": 1, "launcher": "accelerate"}])
-def test_two_gpus_give_one_gpus_losses(training, gpus, tmp_path, split):
-    if gpus < 2:
-        pytest.skip("this host has one GPU")
-    jobs.run(training(tmp_path / "one", distributed={"gpusPerPod": 1}, training=FP32), tmp_path)
-    jobs.run(training(tmp_path / "two", distributed=split, training=FP32), tmp_path)
-    assert jobs.report_in(tmp_path / "two")["losses"] == pytest.approx(
-        jobs.report_in(tmp_path / "one")["losses"], abs=1e-3
-    )
+def test_eight_bits_learn(training, ranks, in_fp32, tmp_path):
+    job = training(tmp_path / "out", distributed=ranks(1), quantization={"bits": 8})
+    assert losses_of(job, tmp_path) == pytest.approx(in_fp32, abs=0.3)
 
 
-def test_a_real_cuda_out_of_memory_is_named(tmp_path):
-    (script := tmp_path / "train.py").write_text("import torch\ntorch.empty(2**42, device='cuda')\n")
-    job = jobs.script_job("oom", f"file://{script}", distributed={"pods": 1, "gpusPerPod": 1})
-    assert jobs.run(job, tmp_path)["failure"]["reason"] == "GpuOutOfMemory"
+@pytest.mark.parametrize(("count", "split"), [(2, {}), (1, {"pods": 2, "launcher": "accelerate"})])
+def test_two_gpus_give_one_gpus_losses(training, ranks, in_fp32, tmp_path, count, split):
+    job = training(tmp_path / "out", distributed=ranks(count, **split), training=FP32)
+    assert losses_of(job, tmp_path) == pytest.approx(in_fp32, abs=1e-3)
 
 
-@pytest.mark.parametrize(("guard", "reason"), [(False, "DeviceMapMismatch"), (True, None)])
-def test_an_automatic_device_map_trains_only_when_guarded(gpus, tiny_model, tmp_path, guard, reason):
-    if gpus < 2:
-        pytest.skip("this host has one GPU")
-    *beside, job = jobs.example_objects("failures/device-map-ddp")
-    changes = {"model": {"uri": f"file://{tiny_model}"}, "script": {"guard": guard}}
-    assert jobs.run(jobs.merged(job, {"spec": changes}), tmp_path, beside=beside).get("reason") == reason
-
-
-@pytest.mark.parametrize(("strategy", "offload"), [("zero1", "none"), ("zero2", "optimizer"), ("zero3", "all")])
-def test_zero_learns(training, gpus, tmp_path, strategy, offload):
-    distributed = {"gpusPerPod": min(gpus, 2), "strategy": strategy, "offload": offload}
-    result = jobs.run(training(tmp_path / "out", distributed=distributed), tmp_path)["result"]
-    assert result["evalLossAfter"] < result["evalLossBefore"]
+@pytest.mark.parametrize(("strategy", "offload"), [("zero2", "optimizer"), ("zero3", "none"), ("zero3", "all")])
+def test_zero_learns_what_ddp_does(training, ranks, gpus, in_fp32, tmp_path, strategy, offload):
+    distributed = ranks(1 if gpus == 1 else 2, strategy=strategy, offload=offload)
+    assert losses_of(training(tmp_path / "out", distributed=distributed), tmp_path) == pytest.approx(in_fp32, abs=0.1)

@@ -1,91 +1,167 @@
-"""Each optimisation against a plain padded pass, on models that suit it and models that do not."""
+"""Each fast path against the plain libraries, on models that suit it and models that do not."""
 
-import copy
-
-import numpy as np
 import pytest
 import torch
 import transformers
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from qlorajob_trainer import adapter, base_model, model
-from qlorajob_trainer.data.masks import Example
-from qlorajob_trainer.forward import layers
-from qlorajob_trainer.forward.selection import Selection
-from qlorajob_trainer.ranks import Ranks
-from tests.support import models
+from qlorajob_trainer import adapter
+from qlorajob_trainer.forward import blocks
+from qlorajob_trainer.kernels import attention, linear4bit
+from tests.support import in_process, stand_ins
+from tests.support.in_process import EXPERTS, GATED, SMALL, example, partly_trained, plain_result, selected
 
-CPU = torch.device("cpu")
-SMALL = {
-    "vocab_size": 512,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "hidden_size": 64,
-    "initializer_range": 0.2,
-}
-GATED = SMALL | {"intermediate_size": 64, "num_key_value_heads": 2, "head_dim": 16}
 NO_DROPOUT = {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
-
-
-def example(seed, length):
-    """All begin with the same five tokens."""
-    tokens = np.append(np.arange(5), np.random.RandomState(seed).randint(512, size=length - 5)).astype(np.int32)
-    return Example(tokens, np.arange(length) >= 8)
-
-
 EXAMPLES = [example(0, 30), example(1, 600), example(2, 9)]
+FUSED, CHUNKED, FLASH = "fused 4-bit layers", "a chunked loss", "variable-length flash attention"
+ALL = [FUSED, CHUNKED, "packing"]
+CONVOLUTION = transformers.Lfm2Config(**GATED, layer_types=["conv", "full_attention"])
+WINDOWED = transformers.MistralConfig(**GATED, sliding_window=64)
+MODELS = {
+    "llama": (transformers.LlamaConfig(**GATED), {}, ALL),
+    "some layers adapted": (transformers.Qwen2Config(**GATED), {"targetModules": ["q_proj", "up_proj"]}, ALL),
+    "DoRA": (transformers.LlamaConfig(**GATED), {"dora": True, "rsLora": True}, ALL),
+    "learnt positions": (transformers.GPT2Config(**SMALL, **NO_DROPOUT), {}, ALL),
+    "a head with a bias": (transformers.PhiConfig(**GATED), {}, ALL),
+    "a trained head": (
+        transformers.Qwen3Config(**GATED),
+        {"modulesToSave": ["lm_head"]},
+        [FUSED, "supervised logits", "packing"],
+    ),
+    "a window": (WINDOWED, {}, ALL),
+    "capped logits": (transformers.Gemma2Config(**GATED, final_logit_softcapping=3.0), {}, [FUSED, CHUNKED]),
+    "divided logits": (transformers.GraniteConfig(**GATED, logits_scaling=8.0), {}, ALL),
+    "multiplied logits": (transformers.CohereConfig(**GATED, logit_scale=0.3, eos_token_id=1), {}, ALL),
+    "experts": (transformers.Qwen3MoeConfig(**EXPERTS), {"targetModules": ["q_proj", "o_proj"]}, ALL),
+    "a convolution": (CONVOLUTION, {}, [FUSED, CHUNKED]),
+}
 
 
-def adapted_from(config, plan_for, folder, **spec):
-    transformers.set_seed(0)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    models.tiny_tokenizer().save_pretrained(folder)
-    plan = plan_for(model={"uri": f"file://{folder}"}, **spec)
-    base = base_model.inspect(plan, None)
-    adapted = adapter.add(model.load(plan, base, torch.float32, CPU), plan, base)
-    for weight in adapter.trainable(adapted).values():
-        weight.data += 0.02 * torch.randn_like(weight)
-    return adapted
+@pytest.fixture
+def llama(tmp_path):
+    return partly_trained(transformers.LlamaConfig(**GATED), tmp_path)
 
 
-def gradient(adapted):
-    return torch.cat([weight.grad.flatten() for weight in adapter.trainable(adapted).values()])
+def assert_same(expected, selection):
+    blocks.checkpoint_first(selection.objective.model.train(), 1, selection.patches)
+    loss_error, gradient_error = in_process.errors_against(expected, selection.objective, EXAMPLES)
+    assert loss_error < 1e-5
+    assert gradient_error < 1e-4
+
+
+@pytest.mark.parametrize(("config", "lora", "used"), MODELS.values(), ids=MODELS)
+def test_loss_and_gradient_are_those_of_each_example_alone(tmp_path, config, lora, used):
+    adapted = partly_trained(config, tmp_path, lora=lora)
+    expected = plain_result(adapted, EXAMPLES)
+    with selected(adapted) as selection:
+        assert selection.used == used, selection.dropped
+        assert ("packing" in selection.dropped) == ("packing" not in used)
+        assert_same(expected, selection)
+
+
+@pytest.mark.parametrize("config", [transformers.LlamaConfig(**GATED), WINDOWED], ids=["full", "a window"])
+def test_the_variable_length_call_means_the_same(tmp_path, config):
+    adapted = partly_trained(config, tmp_path)
+    expected = plain_result(adapted, EXAMPLES)
+    with stand_ins.flash_attention_on_the_cpu(), selected(adapted, gpu_kernels=True) as selection:
+        assert FLASH in selection.used, selection.dropped
+        assert_same(expected, selection)
 
 
 @pytest.mark.parametrize(
-    ("config", "lora", "expected"),
-    [
-        (transformers.LlamaConfig(**GATED), {}, ["a chunked loss", "packing"]),
-        (transformers.GPT2Config(**SMALL, **NO_DROPOUT), {}, ["a chunked loss", "packing"]),
-        (transformers.Qwen3Config(**GATED), {"modulesToSave": ["lm_head"]}, ["supervised logits", "packing"]),
-        (transformers.MistralConfig(**GATED, sliding_window=64), {}, ["a chunked loss"]),
-        (transformers.Gemma2Config(**GATED), {}, ["supervised logits"]),
-        (transformers.Lfm2Config(**GATED, layer_types=["conv", "full_attention"]), {}, ["a chunked loss"]),
-    ],
-    ids=["llama", "learnt positions", "a trained head", "a window", "capped logits", "a convolution"],
+    ("config", "path"), [(WINDOWED, "packing"), (CONVOLUTION, "repeated key and value heads")], ids=["packed", "padded"]
 )
-def test_loss_and_gradient_are_those_of_each_example_alone(plan_for, tmp_path, config, lora, expected):
-    plain = adapted_from(config, plan_for, tmp_path, lora=lora)
-    fast = copy.deepcopy(plain)
-    reference = 0
-    for each in EXAMPLES:
-        tokens = torch.from_numpy(each.tokens).long()[None]
-        labels = tokens.where(torch.from_numpy(each.supervised), -100)
-        reference += plain(input_ids=tokens, labels=labels).loss * each.supervised_count
-    reference.backward()
-    selection = Selection(fast, Ranks(0, 1, CPU), torch.float32, longest=600)
-    layers.checkpoint_first(fast.train(), 1)
-    loss = selection.objective.summed_loss(fast, selection.objective.collate(EXAMPLES))
-    loss.backward()
-    assert selection.used == ["lean adapters", *expected]
-    assert loss.item() == pytest.approx(reference.item(), rel=1e-5)
-    assert torch.dist(gradient(fast), gradient(plain)) < 1e-4 * gradient(plain).norm()
+def test_without_flash_attention_no_kernel_is_given_grouped_heads(tmp_path, monkeypatch, config, path):
+    """On a T4, or in fp32, torch would then take the kernel that keeps every score."""
+    adapted = partly_trained(config, tmp_path)
+    expected, heads = plain_result(adapted, EXAMPLES), set()
+    sdpa = torch.nn.functional.scaled_dot_product_attention
+
+    def watched(query, key, value, **options):
+        heads.add((query.shape[1], key.shape[1], value.shape[1], options.get("enable_gqa", False)))
+        return sdpa(query, key, value, **options)
+
+    with selected(adapted, gpu_kernels=True) as selection, sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
+        assert (path in selection.used, FLASH in selection.used) == (True, False)
+        assert_same(expected, selection)
+    assert heads == {(4, 4, 4, False)}
 
 
-def test_no_example_can_see_another(plan_for, tmp_path):
-    adapted = adapted_from(transformers.LlamaConfig(**GATED), plan_for, tmp_path)
-    objective = Selection(adapted, Ranks(0, 1, CPU), torch.float32, longest=600).objective
-    inputs = objective.collate([example(0, 30), example(1, 20), example(2, 9)])["inputs"]
-    embedded = adapted.get_input_embeddings()(inputs.pop("input_ids")).requires_grad_()
-    assert embedded.shape[1] == 30 + 15 + 4, "no padding, and the shared start only once"
-    adapted(inputs_embeds=embedded, use_cache=False, **inputs).logits[0, 30:45].sum().backward()
+def test_no_example_can_see_another(llama):
+    with selected(llama) as selection:
+        inputs = selection.objective.collate([example(0, 30), example(1, 20), example(2, 9)])["inputs"]
+        embedded = llama.get_input_embeddings()(inputs.pop("input_ids")).requires_grad_()
+        assert embedded.shape[1] == 30 + 15 + 4, "no padding, and the shared start only once"
+        llama(inputs_embeds=embedded, use_cache=False, **inputs).logits[0, 30:45].sum().backward()
     assert embedded.grad[0].any(dim=1).nonzero().flatten().tolist() == [*range(5), *range(30, 45)]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("lost", [None, 0, 2, 3], ids=["nothing", "the input's", "A's", "B's"])
+def test_a_layer_with_the_right_loss_and_a_wrong_gradient_is_dropped(tmp_path, monkeypatch, dtype, lost):
+    """The adapter is a new one, as in a job, so its B is zero."""
+    adapted = partly_trained(transformers.LlamaConfig(**GATED | {"initializer_range": 0.05}), tmp_path, dtype)
+    for name, weight in adapter.trainable(adapted).items():
+        weight.data *= "lora_B" not in name
+    before = [weight.clone() for weight in adapted.parameters()]
+    backward = linear4bit._LoraProduct.backward
+
+    def faulty(*arguments):
+        gradients = enumerate(backward(*arguments))
+        return tuple(each / 2 if place == lost and each is not None else each for place, each in gradients)
+
+    monkeypatch.setattr(linear4bit._LoraProduct, "backward", staticmethod(faulty))
+    with selected(adapted, dtype) as selection:
+        assert list(selection.dropped) == ([] if lost is None else [FUSED])
+        assert lost is None or "changes this model's gradients" in selection.dropped[FUSED]
+        assert any(isinstance(each, linear4bit.FrozenLinear4bit) for each in adapted.modules()) == (lost is None)
+    assert all(map(torch.equal, before, adapted.parameters()))
+    assert all(weight.grad is None for weight in adapted.parameters())
+
+
+def test_a_window_that_only_the_mask_applies_rules_out_packing(tmp_path, monkeypatch):
+    attend = transformers.AttentionInterface()[attention.BY_EXAMPLE]
+
+    def unaware(*arguments, sliding_window, **options):
+        return attend(*arguments, **options)
+
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, attention.BY_EXAMPLE, unaware)
+    adapted = partly_trained(WINDOWED, tmp_path)
+    for longest, dropped in ((600, ["packing"]), (64, [])):
+        with selected(adapted, longest=longest) as selection:
+            assert (list(selection.dropped), adapted.config.sliding_window) == (dropped, 64)
+
+
+def test_a_leak_between_examples_is_found_however_small(tmp_path):
+    adapted = partly_trained(transformers.LlamaConfig(**GATED), tmp_path, torch.bfloat16)
+    adapted.get_decoder().norm.register_forward_hook(lambda _, __, hidden: hidden + 1e-6 * hidden.cumsum(1))
+    with selected(adapted, torch.bfloat16) as selection:
+        assert selection.dropped == {"packing": "this model would let one example affect the next"}
+
+
+def test_logits_that_are_changed_in_another_way_stay_with_the_model(llama):
+    def clamp(_, __, output):
+        output.logits = output.logits.clamp(max=200)  # beyond any logit of the trial
+
+    llama.base_model.register_forward_hook(clamp)
+    with selected(llama) as selection:
+        assert selection.dropped == {CHUNKED: "the model does more to its logits than scale and cap them"}
+        assert selection.paths.logits == "supervised"
+
+
+def test_eight_bits_are_packed(tmp_path):
+    adapted = partly_trained(transformers.LlamaConfig(**GATED), tmp_path, quantization={"bits": 8})
+    with selected(adapted) as selection:
+        assert (selection.used, selection.dropped) == ([CHUNKED, "packing"], {})
+
+
+@pytest.mark.long
+def test_compiled_blocks_give_the_same_and_are_not_compiled_again_for_other_lengths(llama):
+    expected = plain_result(llama, EXAMPLES)
+    with selected(llama, compile_blocks=True) as selection:
+        assert selection.used == [*ALL, "torch.compile"], selection.dropped
+        assert_same(expected, selection)
+        with torch.compiler.set_stance("fail_on_recompile"):
+            others = [example(3, 77), example(4, 21)]
+            in_process.one_pass(selection.objective, in_process.batch_of(selection.objective, others))

@@ -1,5 +1,6 @@
 """What is refused before any weights are read: these models have none."""
 
+import contextlib
 import json
 import shutil
 
@@ -73,6 +74,18 @@ def test_a_library_of_another_version_is_named(plan_for, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(Diagnosed, match=r"needs peft.*, not 0\.4\.0"):
         preflight.library_versions(plan_for())
+
+
+@pytest.mark.parametrize(
+    ("version", "taken"),
+    [("2.10.0", False), ("2.11.0a0+eb65b36.nv26.2", True), ("2.11.0+cu130", True), ("2.14.1", True), ("2.15.0", False)],
+)
+def test_torch_may_be_any_from_2_11_to_2_14(plan_for, tmp_path, monkeypatch, version, taken):
+    (tmp_path / "torch-0.dist-info").mkdir()
+    (tmp_path / "torch-0.dist-info/METADATA").write_text(f"Name: torch\nVersion: {version}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with contextlib.nullcontext() if taken else pytest.raises(Diagnosed, match="needs torch"):
+        assert preflight.library_versions(plan_for())["torch"] == version
 
 
 @pytest.mark.parametrize(

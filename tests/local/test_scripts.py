@@ -72,3 +72,11 @@ def test_a_crash_that_passes_is_retried(tmp_path):
         2,
         "NativeCrash",
     )
+
+
+def test_ranks_that_spin_behind_a_collective_before_step_one_are_found_to_hang(tmp_path):
+    script = f"file://{jobs.FAULTS.with_name('stuck_before_step_one.py')}"
+    job = jobs.script_job("stuck", script, failurePolicy={"stallTimeoutSeconds": 5})
+    failure = jobs.run(job, tmp_path)["failure"]
+    assert (failure["reason"], failure["rank"]) == ("RankStalled", 1)
+    assert failure["evidence"][-1].startswith("rank 0 waits at")

@@ -1,7 +1,10 @@
 """DeepSpeed's ZeRO, in real processes."""
 
+import json
+
 import pytest
 
+from qlorajob.planning import memory
 from tests.support import jobs, models
 
 
@@ -33,3 +36,28 @@ def test_each_gives_one_processs_losses(training, one_process, tiny_model, tmp_p
     assert report["quantizedBytesByRank"] == [whole // 2 if strategy == "zero3" else whole] * 2
     reloaded = models.logits_of(tiny_model, tmp_path / "out/adapter")
     assert reloaded.allclose(models.logits_of(tiny_model, one_process / "adapter"), atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("checkpointing", "targets"), [("never", ["q_proj", "down_proj"]), long("always", ["all-linear"])]
+)
+def test_under_zero3_a_rank_holds_a_few_blocks_beside_its_shard(
+    training, tmp_path, monkeypatch, checkpointing, targets
+):
+    layers = 12
+    model = models.write_tiny_model(tmp_path / "deep", num_hidden_layers=layers, hidden_size=256, intermediate_size=512)
+    (tmp_path / "sitecustomize.py").write_text("import os\nif 'RANK' in os.environ: import tests.support.gathered")
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{jobs.ROOT}")
+    job = training(
+        tmp_path / "out",
+        model={"uri": f"file://{model}"},
+        dataset={"evalFraction": 0.0},
+        lora={"targetModules": targets},
+        training={"epochs": None, "maxSteps": 3, "batchSize": 2, "gradientCheckpointing": checkpointing},
+        distributed={"processesPerPod": 2, "strategy": "zero3"},
+    )
+    assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
+    block = sum(jobs.report_in(tmp_path / "out")["quantizedBytesByRank"]) / layers
+    peaks = [json.loads((tmp_path / f"gathered-{rank}").read_text()) / block for rank in range(2)]
+    print(f"At most {max(peaks):.1f} of {layers} blocks were gathered at once.")
+    assert 0.2 < min(peaks) <= max(peaks) <= memory.GATHERED_BLOCKS + 1

@@ -1,6 +1,8 @@
 """Manifests, and `qlorajob` as a user calls it."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +12,7 @@ import yaml
 from qlorajob.api.manifest import documents
 
 ROOT = Path(__file__).parents[2]
-QLORAJOB = str(Path(sys.executable).with_name("qlorajob"))
+QLORAJOB = shutil.which("qlorajob", path=Path(sys.executable).parent) or shutil.which("qlorajob")
 TICKETS = ROOT / "examples/data/tickets.jsonl"
 FAULTS = Path(__file__).with_name("faults.py")
 
@@ -92,6 +94,8 @@ def finish(process):
     output, log = process.communicate()
     print(log[-20_000:])
     status = json.loads(output)
+    if status.get("result"):  # the built-in trainer's
+        assert not re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
     assert process.returncode == (0 if status["phase"] == "Succeeded" else 1)
     return status
 

@@ -18,11 +18,10 @@ def tiny_tokenizer(chat_template=CHAT_TEMPLATE):
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<end>", chat_template=chat_template)
 
 
-def write_tiny_model(folder):
+def write_tiny_model(folder, **changes):
     transformers.set_seed(0)
-    config = transformers.LlamaConfig(
-        vocab_size=512, hidden_size=64, intermediate_size=128, num_hidden_layers=2, num_attention_heads=4
-    )
+    sizes = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+    config = transformers.LlamaConfig(**sizes | changes, num_attention_heads=4, num_key_value_heads=2)
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder

@@ -32,6 +32,25 @@ def test_what_counts_as_work(cpu, bytes_per_second, steps, stack, active):
     assert (activity.active_at > 90) == active
 
 
+@pytest.mark.parametrize(
+    ("code", "in_collective", "active"),
+    [
+        ("rows = clean(rows)", False, True),
+        ("rows = rows.to(torch.float16)", False, True),
+        ("rows = clean(rows)", True, False),
+        ("batch = batch.to(self.device)", False, False),
+        ("count = torch.tensor(values, device=device)", False, False),
+    ],
+)
+def test_a_rank_that_spins_behind_nccl_before_its_first_step_is_not_working(tmp_path, code, in_collective, active):
+    (script := tmp_path / "train.py").write_text(code)
+    activity = Activity(0)
+    rank = Rank(0, 7, 0, stack=[Frame(str(script), 1, "main")], in_collective=in_collective)
+    for second in range(1, 100):
+        activity.sample({7: Usage(second, 0)}, {7: rank}, second)
+    assert (activity.active_at > 90, rank.waiting) == (active, not active)
+
+
 def test_the_relay_masks_secrets_and_keeps_records_on_lines_of_their_own(monkeypatch):
     monkeypatch.setenv("WANDB_API_KEY", "0123456789abcdef")
     written = io.BytesIO()

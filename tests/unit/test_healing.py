@@ -5,12 +5,17 @@ import json
 import pytest
 
 from qlorajob.api.defaults import ClusterDefaults
+from qlorajob.api.plan import Plan
 from qlorajob.diagnosis.pods import Note, Pod
+from qlorajob.lifecycle import story
 from qlorajob.lifecycle.launching import cluster_objects
 from qlorajob.lifecycle.model import Delete, Gang, Launch, Remove, Stop
+from qlorajob.planning import fitting, memory
+from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
 from tests.support import logs
 from tests.support.lifecycle import COMPLETE, SEGFAULT, Job, ended, progress, running
+from tests.support.shapes import LLAMA_8B, LLAMA_70B
 
 OUT_OF_MEMORY = progress(0, fromStep=0) + logs.crashed(logs.OUT_OF_MEMORY, 1)
 BAD_GPU = logs.crashed("RuntimeError: CUDA error: uncorrectable ECC error encountered", 1)
@@ -33,6 +38,39 @@ def test_out_of_memory_halves_the_micro_batch_then_checkpoints_then_fails():
     assert tried == [(2, "never"), (1, "never"), (1, "always")]
     assert (job.status.reason, job.status.retries) == ("GpuOutOfMemory", None)
     assert "microBatchSize (now 1)" in job.status.failure.fix
+
+
+@pytest.mark.parametrize("checkpointing", ["auto", "never", "always"])
+@pytest.mark.parametrize(
+    ("config", "gibibytes", "length"),
+    [(LLAMA_70B, 80, 512), (LLAMA_8B, 15, 512), (LLAMA_8B, 80, 256), (LLAMA_8B, 24, 2048), (LLAMA_8B, 9, 2048)],
+)
+def test_each_remedy_for_memory_lowers_the_estimate(config, gibibytes, length, checkpointing):
+    job = Job(distributed={"pods": 2}, training={"batchSize": 32, "gradientCheckpointing": checkpointing})
+    shape, estimates = Shape.of(config), []
+    while not job.status.finished:
+        plan = Plan.model_validate(next_attempt(job)[0])
+        work = memory.Workload(shape, plan, 2, memory.Paths.expected(shape, plan, 2))
+        fit = fitting.choose(work, [length] * 32, gibibytes * 2**30)
+        estimates.append(sum(fit.estimate.parts.values()))
+        chosen = {
+            "microBatchSize": fit.micro_batch_size,
+            "uncheckpointedLayers": shape.layers - fit.checkpointed_layers,
+        }
+        job.fail_and_wait(progress(0, fromStep=0, **chosen) + logs.crashed(logs.OUT_OF_MEMORY, 1))
+    assert estimates == sorted(set(estimates), reverse=True)
+    assert chosen == {"microBatchSize": 1, "uncheckpointedLayers": 0}
+
+
+def test_a_dropped_fast_path_is_in_the_status_and_is_told_once():
+    job, dropped = Job(), [{"name": "packing", "reason": f"it said hf_{'a' * 34}"}]
+    told = []
+    for step in (0, 1):
+        before = job.status
+        job.see(running(0, progress(step, optimisationsDropped=dropped)), running(1))
+        told += [each.message for each in story.between(before, job.status) if each.reason == "OptimisationDropped"]
+    assert told == ["The job trains without packing, as it said [redacted]."]
+    assert job.status.to_wire()["optimisationsDropped"] == [{"name": "packing", "reason": "it said [redacted]"}]
 
 
 def test_the_fix_shows_the_micro_batch_that_the_pods_chose():

@@ -8,12 +8,9 @@ from qlorajob.planning import advice
 from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
 from tests.support.jobs import cli, manifest
+from tests.support.shapes import LLAMA_8B, LLAMA_70B
 
 GIB = 2**30
-NAMES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-LLAMA = {"num_key_value_heads": 8, "tie_word_embeddings": False, "hidden_act": "silu"}
-LLAMA_8B = LLAMA | dict(zip(NAMES, (4096, 14336, 32, 32, 128256), strict=True))
-LLAMA_70B = LLAMA | dict(zip(NAMES, (8192, 28672, 80, 64, 32000), strict=True))
 PUBLISHED = {"lora": {"rank": 8}, "training": {"microBatchSize": 2, "gradientCheckpointing": "always"}}
 
 
@@ -38,6 +35,34 @@ def test_less_memory_means_smaller_passes_and_only_then_more_checkpointing():
     assert (sizes, layers) == (sorted(sizes, reverse=True), sorted(layers))
     assert (sizes[0], layers[:3], 0 < layers[3] < layers[4] < 32) == (8, [0, 0, 0], True)
     assert [each.fits for each in fits] == [True] * 5 + [False]
+
+
+@pytest.mark.parametrize(
+    ("gibibytes", "spec", "least", "most"),
+    [
+        (141, {}, 32, 32),
+        (24, {"training": {"maxLength": 64}}, 1, 31),
+        (16, {}, 0, 0),
+        (141, {"training": {"gradientCheckpointing": "always"}}, 0, 0),
+        (141, {"distributed": {"gpusPerPod": 2, "strategy": "zero3"}}, 0, 0),
+        (141, {"quantization": {"bits": 8}}, 0, 0),
+        (999, {"distributed": {"gpusPerPod": 0}}, 0, 0),
+    ],
+)
+def test_layers_stay_dequantised_only_in_a_gpus_spare_memory(gibibytes, spec, least, most):
+    found = fit(LLAMA_8B, gibibytes * GIB, **spec)
+    assert least <= found.dequantised_layers <= most
+    assert not found.dequantised_layers or found.estimate.peak <= 0.8 * gibibytes * GIB
+
+
+def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_of_the_length():
+    def activations(config, length):
+        settings = {"maxLength": length, "microBatchSize": 1, "gradientCheckpointing": "never"}
+        return fit(config, 80 * GIB, training=settings).estimate.parts["Activations"]
+
+    capped = LLAMA_8B | {"attn_logit_softcapping": 50.0}
+    assert activations(LLAMA_8B, 8192) == pytest.approx(2 * activations(LLAMA_8B, 4096))
+    assert activations(capped, 8192) > 3.5 * activations(capped, 4096)
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ class Rendered:
 def test_each_pod_gets_its_gpus_and_shared_memory():
     rendered = Rendered(distributed={"pods": 2, "gpusPerPod": 3})
     assert rendered.container["resources"] == {
-        "requests": {"cpu": "1500m", "memory": "12Gi", "nvidia.com/gpu": "3"},
+        "requests": {"cpu": "6000m", "memory": "12Gi", "nvidia.com/gpu": "3"},
         "limits": {"nvidia.com/gpu": "3"},
     }
     assert rendered.volumes["shm"]["emptyDir"] == {"medium": "Memory", "sizeLimit": "6Gi"}
@@ -38,6 +38,20 @@ def test_each_pod_gets_its_gpus_and_shared_memory():
     )
     plan = Plan.model_validate_json(rendered.files["plan.json"])
     assert (plan.device, plan.world_size) == ("cuda", 6)
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({}, ["2", "2000", "expandable_segments:True"]),
+        ({"pod": {"env": [{"name": "PYTORCH_ALLOC_CONF", "value": "mine"}]}}, ["2", "2000", "mine"]),
+        ({"script": {"uri": "file:///a.py"}}, ["2", "2000", None]),
+        ({"distributed": {"gpusPerPod": 0}}, ["1", None, None]),
+    ],
+)
+def test_a_gpu_rank_gets_two_threads_the_flight_recorder_and_expandable_segments(spec, expected):
+    names = ("OMP_NUM_THREADS", "TORCH_FR_BUFFER_SIZE", "PYTORCH_ALLOC_CONF")
+    assert [*map(Rendered(**spec).env.get, names)] == expected
 
 
 def test_a_small_limit_stands_in_for_the_derived_request():

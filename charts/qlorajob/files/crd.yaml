@@ -517,6 +517,10 @@ spec:
                     - always
                     - never
                     type: string
+                  compile:
+                    type: boolean
+                    description: 'Compile each layer with `torch.compile`. It lengthens the start, and no GPU has shown its
+                      gain yet. Unset: no.'
                   checkpointEverySteps:
                     default: 100
                     description: How often a checkpoint is saved.
@@ -1541,6 +1545,9 @@ spec:
                     microBatchSize:
                       type: integer
                       description: The one that its ranks used.
+                    uncheckpointedLayers:
+                      type: integer
+                      description: How many layers kept their activations.
                     failure:
                       properties:
                         reason:
@@ -1588,6 +1595,10 @@ spec:
                   microBatchSize:
                     type: integer
                     description: In place of the spec's, at the same global batch.
+                  uncheckpointedLayers:
+                    type: integer
+                    description: The most layers that may keep their activations, so that what a smaller micro-batch frees
+                      stays free.
                   gradientCheckpointing:
                     type: string
                     description: In place of the spec's.
@@ -1613,6 +1624,21 @@ spec:
                   - CheckpointingCorrected
                   type: string
                 type: array
+              optimisationsDropped:
+                items:
+                  properties:
+                    name:
+                      description: The fast path.
+                      type: string
+                    reason:
+                      description: Why this model or this GPU trains without it.
+                      type: string
+                  required:
+                  - name
+                  - reason
+                  type: object
+                type: array
+                description: The fast paths that the trainer has tried and left out. The result is the same without them.
               images:
                 properties:
                   trainer:

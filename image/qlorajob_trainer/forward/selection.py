@@ -77,7 +77,7 @@ class Selection:
         with Patches() as patches:
             try:
                 candidate = fast_paths.apply(name, self.objective, self._trial, patches)
-                problem = self._trial.problem_with(candidate)
+                problem = self._trial.problem_with(self._trial.outcome(candidate))
             except torch.OutOfMemoryError:
                 raise
             except Unsuitable as reason:

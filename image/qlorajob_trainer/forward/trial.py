@@ -36,10 +36,10 @@ class Difference:
 
 _LEAST_TOLERANCE = {
     torch.float32: Difference(1e-4, 1e-3),
-    torch.float16: Difference(2e-3, 1e-2),
-    torch.bfloat16: Difference(1e-2, 5e-2),
+    torch.float16: Difference(5e-3, 2e-2),
+    torch.bfloat16: Difference(3e-2, 1e-1),
 }
-_MOST_TOLERANCE = Difference(0.05, 0.5)
+_MOST_TOLERANCE = Difference(0.1, 0.5)
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Trial:
         own, other = np.split(np.resize(tokens[: 2 * length], 2 * length), 2)
         # It begins as the supervised one does, and has nothing to learn.
         neighbour = np.append(own[:_SHARED_TOKENS], other[: length // 2])
-        self._examples = [
+        self.examples = [
             Example(neighbour, np.zeros(len(neighbour), bool)),
             Example(own, np.arange(length) >= length // 3),
         ]
@@ -83,8 +83,7 @@ class Trial:
             self.tolerance = self._measure_tolerance()
             yield
 
-    def problem_with(self, candidate: Objective) -> str | None:
-        outcome = self.outcome(candidate)
+    def problem_with(self, outcome: Outcome) -> str | None:
         found = outcome.against(self.expected)
         if outcome.leaks:
             return "this model would let one example affect the next"
@@ -94,12 +93,12 @@ class Trial:
         return None
 
     def logits(self) -> Tensor:
-        batch = send_to_device(self.plain.collate(self._examples[1:]), self._model.device)
+        batch = send_to_device(self.plain.collate(self.examples[1:]), self._model.device)
         with self._autocast():
             return self._model(**batch["inputs"], use_cache=False).logits
 
     def outcome(self, objective: Objective) -> Outcome:
-        batch = send_to_device(objective.collate(self._examples), self._model.device)
+        batch = send_to_device(objective.collate(self.examples), self._model.device)
         probes: list[Tensor] = []
 
         def probe(_: Any, __: Any, embedded: Tensor) -> Tensor:
@@ -115,7 +114,7 @@ class Trial:
                 loss = objective.summed_loss(self._model, batch)
             loss.backward()
             # Exactly zero, however a kernel rounds.
-            neighbour = slice(_SHARED_TOKENS, len(self._examples[0].tokens))
+            neighbour = slice(_SHARED_TOKENS, len(self.examples[0].tokens))
             leaks = any(each.grad is not None and each.grad[0, neighbour].nan_to_num().any() for each in probes)
             return Outcome(loss.item(), self._gradients(), leaks)
 

@@ -139,7 +139,7 @@ def _pass_bytes(work: Workload, lengths: Sequence[int], checkpointed_layers: int
     gradients = max(3 * width * shape.active_width, 8 * shape.heads * longest if work.paths.keeps_scores else 0)
     slack = _ALLOCATOR_SLACK[plan.device]
     backward = int(slack * tokens * (gradients + (kept if checkpointed_layers == shape.layers else 0)))
-    logits = _logit_bytes(work, tokens)
+    logits = _logit_bytes(work, tokens if work.paths.logits == "all" else sum(lengths))
     # On the CPU, logits may be too large for the heap, and then cannot reuse what a backward pass has freed in it.
     passing = logits + backward if plan.device == "cpu" else max(logits, backward)
     return {"Activations": int(slack * tokens * layers), "Logits, or one layer's backward pass": passing}
