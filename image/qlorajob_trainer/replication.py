@@ -30,11 +30,8 @@ def gathering_limits(model: Any) -> dict[str, int]:
     sizes = [sum(weight.numel() for weight in block.parameters()) for block in blocks.of(model)]
     if not sizes:
         return {}
-    small = 10 * model.get_input_embeddings().weight.shape[1]  # what transformers takes for "auto"
-    always_gathered = sum(weight.numel() for weight in model.parameters() if weight.numel() <= small)
     return {
-        "stage3_param_persistence_threshold": small,
         "stage3_prefetch_bucket_size": max(sizes),
-        "stage3_max_live_parameters": GATHERED_BLOCKS * max(sizes) + always_gathered,
+        "stage3_max_live_parameters": GATHERED_BLOCKS * max(sizes),
         "stage3_max_reuse_distance": GATHERED_BLOCKS * max(sizes),  # from a block's recomputation to its backward pass
     }

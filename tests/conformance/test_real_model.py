@@ -2,10 +2,15 @@
 
 import shutil
 
+import peft
 import pytest
+import torch
+import transformers
 from huggingface_hub import snapshot_download
 
-from tests.support import jobs, models
+from qlorajob_trainer.data import examples, preparation
+from qlorajob_trainer.data.masks import Encoder
+from tests.support import in_process, jobs, models
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -24,7 +29,7 @@ def training(shared, cluster, tmp_path_factory):
             model=model,
             dataset=dataset,
             output={"uri": f"pvc://demo/{name}"},
-            training={"maxSteps": 4, "batchSize": 6, "microBatchSize": 2, "maxLength": 160, "learningRate": 0.001},
+            training={"maxSteps": 4, "batchSize": 6, "microBatchSize": 3, "maxLength": 160, "learningRate": 0.001},
             distributed={"gpusPerPod": 0, **distributed},
             pod={"env": [{"name": "HF_HUB_OFFLINE", "value": "1"}]},
         )
@@ -38,16 +43,41 @@ def one_process(training, cluster, tmp_path_factory):
     return jobs.report_in(cluster.volume / "smol-alone")
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
-def test_two_pods_train_it_like_one_process(cluster, training, one_process, launcher):
-    name = f"smol-{launcher}"
-    cluster.apply(training(name, pods=2, launcher=launcher))
+@pytest.fixture(scope="module")
+def plain_losses(shared, tmp_path_factory):
+    """From transformers and PEFT alone, on padded batches of the same examples."""
+    plan = in_process.plan_of(dataset={"uri": f"file://{shared}/data/instructions.json"})
+    folder, tokenizer = tmp_path_factory.mktemp("plain") / "data", transformers.AutoTokenizer.from_pretrained(MODEL)
+    preparation.prepare(plan.source, plan.dataset, Encoder(tokenizer, 160), folder)
+    data = examples.load(folder, plan.dataset.eval_fraction, 42).train
+    nf4 = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)
+    base = transformers.AutoModelForCausalLM.from_pretrained(
+        MODEL, dtype=torch.float32, quantization_config=nf4, device_map={"": "cpu"}
+    )
+    transformers.set_seed(42)
+    adapted = peft.get_peft_model(base, peft.LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
+    return models.train_plainly(adapted, data, batch_size=6, steps=4, learning_rate=0.001)
+
+
+def assert_same_losses(report, expected):
+    print("largest difference:", max(abs(a - b) for a, b in zip(report["losses"], expected, strict=True)))
+    assert report["losses"] == pytest.approx(expected, abs=1e-3)
+    assert report["optimisations"] == ["fused 4-bit layers", "a chunked loss", "packing"]
+
+
+def test_one_process_trains_it_like_a_plain_loop(one_process, plain_losses):
+    assert_same_losses(one_process, plain_losses)
+
+
+@pytest.mark.parametrize(("strategy", "launcher"), [("ddp", "accelerate"), ("zero3", "torchrun")])
+def test_two_pods_train_it_like_a_plain_loop(cluster, training, plain_losses, strategy, launcher):
+    name = f"smol-{strategy}"
+    cluster.apply(training(name, pods=2, strategy=strategy, launcher=launcher))
     status = cluster.finished(name, seconds=600)
     cluster.kubectl("delete", "qlj", name)
     assert status["phase"] == "Succeeded", status
     report = jobs.report_in(cluster.volume / name)
-    print("largest difference:", max(abs(a - b) for a, b in zip(report["losses"], one_process["losses"], strict=True)))
-    assert (report["worldSize"], report["rowsRead"]) == (2, 175)
-    assert report["losses"] == pytest.approx(one_process["losses"], abs=1e-3)
+    assert (report["worldSize"], report["strategy"], report["rowsRead"]) == (2, strategy, 175)
+    assert_same_losses(report, plain_losses)
     assert report["evalLossAfter"] < report["evalLossBefore"]
     assert models.adapter_changes_logits(MODEL, cluster.volume / name / "adapter")

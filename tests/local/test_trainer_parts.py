@@ -5,14 +5,12 @@ import json
 import bitsandbytes as bnb
 import pytest
 import torch
-from transformers import get_linear_schedule_with_warmup
 
 from qlorajob_supervisor.channel import Diagnosed
 from qlorajob_trainer import adapter, base_model, model
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.formats import Content
 from qlorajob_trainer.data.masks import Encoder
-from qlorajob_trainer.data.order import Order
 from tests.support import jobs, models
 
 CHAT = [
@@ -40,22 +38,7 @@ def test_the_losses_are_those_of_a_plain_padded_loop(loaded, one_process, tmp_pa
     plan, base, adapted = loaded
     preparation.prepare(plan.source, plan.dataset, base.encoder(2048), tmp_path / "data")
     data = examples.load(tmp_path / "data", 0.1, 42).train
-    weights = [weight for weight in adapted.parameters() if weight.requires_grad]
-    optimizer = torch.optim.AdamW(weights, lr=0.01, weight_decay=0)
-    schedule = get_linear_schedule_with_warmup(optimizer, 0, 6)
-    losses = []
-    adapted.train()
-    for step in range(6):
-        batch = [data[index] for index in Order(len(data), 50, 42).examples_of(step)]
-        tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor(e.tokens).long() for e in batch], True, -1)
-        supervised = torch.nn.utils.rnn.pad_sequence([torch.tensor(e.supervised) for e in batch], True)
-        loss = adapted(tokens.clamp(0), attention_mask=tokens >= 0, labels=tokens.where(supervised, -100)).loss
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
-        optimizer.step()
-        schedule.step()
-        optimizer.zero_grad()
-        losses.append(loss.item())
+    losses = models.train_plainly(adapted, data, batch_size=50, steps=6, learning_rate=0.01)
     assert jobs.report_in(one_process)["losses"] == pytest.approx(losses, abs=1e-3)
 
 

@@ -3,6 +3,7 @@
 import tokenizers
 import transformers
 
+from qlorajob_trainer.data.order import Order
 from tests.support.jobs import TICKETS
 
 CHAT_TEMPLATE = (
@@ -50,6 +51,29 @@ def logits_of(model, adapter=None, **options):
         kind, inputs = transformers.AutoModelForCausalLM, {"input_ids": tokens}
     base = kind.from_pretrained(model, dtype=torch.float32, **options)
     return (PeftModel.from_pretrained(base, adapter) if adapter else base)(**inputs).logits.detach()
+
+
+def train_plainly(adapted, data, batch_size, steps, learning_rate):
+    """The losses of a padded loop that takes nothing of this project's but the order of the examples."""
+    import torch
+
+    weights = [weight for weight in adapted.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, lr=learning_rate, weight_decay=0)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, 0, steps)
+    losses = []
+    adapted.train()
+    for step in range(steps):
+        batch = [data[index] for index in Order(len(data), batch_size, 42).examples_of(step)]
+        tokens = torch.nn.utils.rnn.pad_sequence([torch.tensor(e.tokens).long() for e in batch], True, -1)
+        supervised = torch.nn.utils.rnn.pad_sequence([torch.tensor(e.supervised) for e in batch], True)
+        loss = adapted(tokens.clamp(0), attention_mask=tokens >= 0, labels=tokens.where(supervised, -100)).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
 
 
 def adapter_changes_logits(model, adapter, **options):
