@@ -91,6 +91,7 @@ def run_once(options, data, who, checkpointing, micro_batch_size):
 def compare(options, data, operations_per_token, rate):
     """In the first round tuned TRL tries every micro-batch, and from then on it keeps its fastest."""
     divisors = [size for size in range(1, options.batch_size + 1) if options.batch_size % size == 0]
+    divisors = options.trl_micro_batch or divisors
     sizes = {run: divisors if run[0] == "TRL tuned" else [None] for run in RUNS}
     reports = {run: [] for run in RUNS}
     print(f"\n{data.name}")
@@ -131,6 +132,7 @@ def main():
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     for name, default in {"--steps": 2, "--batch-size": 8, "--repeats": 3}.items():
         parser.add_argument(name, type=int, default=default)
+    parser.add_argument("--trl-micro-batch", type=int, action="append", help="try only this one; can be repeated")
     options = parser.parse_args()
     with torch.device("meta"):
         weights = transformers.AutoModelForCausalLM.from_config(

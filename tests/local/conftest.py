@@ -19,7 +19,8 @@ def one_process(training, tmp_path_factory):
     """The output that every other way of running the same job must reproduce."""
     folder = tmp_path_factory.mktemp("one-process")
     job = training(folder / "out", training={"checkpointEverySteps": 2, "keepCheckpoints": 3})
-    assert jobs.run(job, folder)["phase"] == "Succeeded"
+    status = jobs.run(job, folder)
+    assert (status["phase"], status.library_warnings) == ("Succeeded", [])
     return folder / "out"
 
 

@@ -27,7 +27,7 @@ def test_each_gives_one_processs_losses(training, one_process, tiny_model, tmp_p
     distributed = {"pods": 2, "strategy": strategy, "offload": offload, "launcher": launcher}
     settings = {"microBatchSize": 8, "gradientCheckpointing": "always" if strategy == "zero3" else "never"}
     status = jobs.run(training(tmp_path / "out", distributed=distributed, training=settings), tmp_path)
-    assert (status["phase"], status["attempt"]) == ("Succeeded", 1)
+    assert (status["phase"], status["attempt"], status.library_warnings) == ("Succeeded", 1, [])
     report, expected = jobs.report_in(tmp_path / "out"), jobs.report_in(one_process)
     assert (report["strategy"], report["worldSize"]) == (strategy, 2)
     assert report["losses"] == pytest.approx(expected["losses"], abs=1e-3)

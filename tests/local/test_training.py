@@ -4,8 +4,9 @@ import shutil
 import signal
 
 import pytest
+import transformers
 
-from tests.support import jobs, models
+from tests.support import in_process, jobs, models
 
 
 def test_the_adapter_loads_with_plain_peft_and_has_learnt(one_process, tiny_model):
@@ -30,11 +31,36 @@ def test_the_adapter_loads_with_plain_peft_and_has_learnt(one_process, tiny_mode
     ],
 )
 def test_the_split_does_not_change_the_losses(training, one_process, tmp_path, distributed, settings):
-    jobs.run(training(tmp_path / "out", distributed=distributed, training=settings), tmp_path)
+    status = jobs.run(training(tmp_path / "out", distributed=distributed, training=settings), tmp_path)
+    assert status.library_warnings == []
     report, expected = jobs.report_in(tmp_path / "out"), jobs.report_in(one_process)
     assert report["worldSize"] == distributed.get("pods", 1) * distributed.get("processesPerPod", 1)
     assert report["losses"] == pytest.approx(expected["losses"], abs=1e-3)
     assert report["evalLossAfter"] == pytest.approx(expected["evalLossAfter"], abs=1e-3)
+
+
+def test_a_dropped_fast_path_is_in_the_report_and_the_status(training, tmp_path):
+    config = transformers.Gemma2Config(**in_process.GATED)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "gemma")
+    models.tiny_tokenizer().save_pretrained(tmp_path / "gemma")
+    settings = {"epochs": None, "maxSteps": 2, "batchSize": 8, "compile": True}
+    zero3 = {"strategy": "zero3", "processesPerPod": 2}
+    job = training(tmp_path / "out", model={"uri": f"file://{tmp_path}/gemma"}, training=settings, distributed=zero3)
+    status, report = jobs.run(job, tmp_path), jobs.report_in(tmp_path / "out")
+    assert report["optimisations"] == ["fused 4-bit layers", "a chunked loss"]
+    assert status["optimisationsDropped"] == report["optimisationsDropped"]
+    assert [each["name"] for each in report["optimisationsDropped"]] == ["packing", "torch.compile"]
+    assert report["evalLossAfter"] < report["evalLossBefore"]
+    assert status["attempts"][0]["uncheckpointedLayers"] == 2
+
+
+@pytest.mark.long
+def test_compiled_layers_give_the_same_losses(training, one_process, tmp_path):
+    settings = {"compile": True, "gradientCheckpointing": "always"}
+    status = jobs.run(training(tmp_path / "out", training=settings, distributed={"processesPerPod": 2}), tmp_path)
+    report = jobs.report_in(tmp_path / "out")
+    assert (report["optimisations"][-1], status.library_warnings) == ("torch.compile", [])
+    assert report["losses"] == pytest.approx(jobs.report_in(one_process)["losses"], abs=1e-3)
 
 
 def test_a_ddp_job_does_not_import_deepspeed(training, tmp_path, monkeypatch):

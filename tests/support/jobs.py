@@ -90,12 +90,15 @@ def start(job, folder, *arguments, beside=()):
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=folder)
 
 
+class Ending(dict):
+    """A job's last status. `library_warnings` has those lines of its log."""
+
+
 def finish(process):
     output, log = process.communicate()
     print(log[-20_000:])
-    status = json.loads(output)
-    if status.get("result"):  # the built-in trainer's
-        assert not re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
+    status = Ending(json.loads(output))
+    status.library_warnings = re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
     assert process.returncode == (0 if status["phase"] == "Succeeded" else 1)
     return status
 

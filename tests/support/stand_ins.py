@@ -15,14 +15,19 @@ def mend_interpreter():
 
     libdevice.rsqrt = lambda value: 1 / tl.sqrt(value)
     libdevice.tanh = lambda value: 1 - 2 / (tl.exp(2 * value) + 1)
-    convert = interpreter._implicit_cvt
+    convert, patch_tensor = interpreter._implicit_cvt, interpreter._patch_lang_tensor
 
     def with_floats(argument):
         if isinstance(argument, float):
             return tl.tensor(interpreter.TensorHandle(np.array([argument], np.float32), tl.float32), tl.float32)
         return convert(argument)
 
-    interpreter._implicit_cvt = with_floats
+    def with_index(tensor, scope):
+        """Triton 3.6 turns an array of one number into an integer in a way that NumPy 2.4 refuses."""
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._implicit_cvt, interpreter._patch_lang_tensor = with_floats, with_index
 
 
 def _scores(query, key, bounds, scale, window_size_left, window_size_right, **_):

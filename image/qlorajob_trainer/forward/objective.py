@@ -55,5 +55,5 @@ class Objective:
             with head.giving_some_logits(self.model.get_output_embeddings(), places):
                 supervised = logits()
         else:
-            supervised = logits()[places]
+            supervised = logits().index_select(0, places)
         return torch.nn.functional.cross_entropy(supervised.float(), targets, reduction="sum") * batch["weight"]

@@ -3,8 +3,6 @@
 Trying each is safer than a list of models: a recurrent layer, unusual logits or a kernel that this GPU lacks all show.
 """
 
-import math
-
 import torch
 
 from qlorajob.planning import memory
@@ -30,8 +28,8 @@ class Selection:
 
     def choose(self, gpu_kernels: bool, compile_blocks: bool = False, sharded: bool = False) -> None:
         with self._trial.running():
-            if not all(self._ranks.gather(math.isfinite(self._trial.expected.loss))):
-                self._drop("fast paths", "the plain path's loss is not finite, so none can be checked")
+            if not all(self._ranks.gather(self._trial.expected.is_finite)):
+                self._drop("fast paths", "the plain path's loss or gradients are not finite, so none can be checked")
                 return
             if not getattr(self.objective.model, "is_loaded_in_8bit", False):
                 self._try(FastPath.FUSED_LAYERS)

@@ -50,6 +50,10 @@ class Outcome:
     leaks: bool
     """The loss depends on the example that lies before the supervised one."""
 
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.loss) and all(each.isfinite().all() for each in self.gradients)
+
     def against(self, expected: "Outcome") -> Difference:
         pairs = zip(self.gradients, expected.gradients, strict=True)
         errors = torch.stack([torch.dist(found, wanted) / wanted.norm().clamp(min=1e-30) for found, wanted in pairs])

@@ -66,7 +66,7 @@ class ChunkedLoss:
         head, losses = model.get_output_embeddings(), []
 
         def forward(hidden: Tensor) -> Tensor:
-            return _Chunks.apply(hidden.flatten(0, 1)[places], targets, head, self).reshape(1, 1, 1)
+            return _Chunks.apply(hidden.flatten(0, 1).index_select(0, places), targets, head, self).reshape(1, 1, 1)
 
         # The model would scale and cap the loss, so it gets a copy, and the loss is put back in its output.
         def set_aside(_: Any, __: Any, loss: Tensor) -> Tensor:
@@ -116,5 +116,5 @@ class _Chunks(torch.autograd.Function):
 
 @contextlib.contextmanager
 def giving_some_logits(head: Any, places: Tensor) -> Iterator[None]:
-    with head.register_forward_pre_hook(lambda _, inputs: (inputs[0].flatten(0, 1)[places][None],)):
+    with head.register_forward_pre_hook(lambda _, inputs: (inputs[0].flatten(0, 1).index_select(0, places)[None],)):
         yield

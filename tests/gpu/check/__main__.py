@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib
+import json
 import os
 import signal
 import subprocess
@@ -47,7 +48,7 @@ def parse():
 def run_here(name, options, results):
     module, function = (PARTS | {"host": "host.describe"})[name].split(".")
     for key, figures in getattr(importlib.import_module(f"tests.gpu.check.{module}"), function)(options):
-        print(f"{key}: {figures}", flush=True)
+        print(f"{key}: {json.dumps(figures)}", flush=True)
         results.update(name, **{key: figures})
 
 

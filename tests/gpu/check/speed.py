@@ -54,15 +54,17 @@ def on_every_gpu(options):
 
 
 def _beside_trl(options, model, checkpointing):
-    theirs = []
+    theirs, failures = [], []
     for setting in ["always"] if checkpointing == "always" else ["never", "always"]:
         for kind, size in TRL_SETTINGS:
-            report = _run(options, model, kind, {"gradientCheckpointing": setting, "microBatchSize": size})
-            theirs += [report] if report else []
-            yield (
-                f"TRL {kind}, micro-batch {size}, checkpointing {setting}",
-                _figures(report) if report else "too large",
-            )
+            name = f"TRL {kind}, micro-batch {size}, checkpointing {setting}"
+            try:
+                theirs.append(_run(options, model, kind, {"gradientCheckpointing": setting, "microBatchSize": size}))
+            except AssertionError as error:  # our own figures are still wanted
+                failures.append(str(error))
+                yield name, failures[-1][-500:]
+            else:
+                yield name, _figures(theirs[-1])
         if theirs:  # it checkpoints only where it must
             break
     best = max(theirs, key=lambda report: report["medianTokensPerSecond"], default=None)
@@ -75,10 +77,10 @@ def _beside_trl(options, model, checkpointing):
             yield name, round(ours[key] / best[key], 2)
         assert ours["losses"] == pytest.approx(best["losses"], rel=LOSS_TOLERANCE)
     _require_fast_paths(ours)
+    assert best or all("out of memory" in each for each in failures), "TRL did not run, so nothing was compared"
 
 
 def _run(options, model, trainer, settings, **distributed):
-    """The report, or None if TRL has run out of memory."""
     training = {"maxSteps": STEPS, "batchSize": BATCH, "maxLength": inputs.LONGEST, "precision": PRECISION} | settings
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         job = jobs.manifest(
@@ -94,12 +96,7 @@ def _run(options, model, trainer, settings, **distributed):
         )
         if trainer == "qlorajob":
             return throughput.ours(job, Path(name))
-        try:
-            return throughput.theirs(job, Path(name), trainer, options.trl_python)
-        except AssertionError as error:
-            if "out of memory" not in str(error):
-                raise
-            return None
+        return throughput.theirs(job, Path(name), trainer, options.trl_python)
 
 
 def _figures(report):
