@@ -38,7 +38,7 @@ def test_a_llama_passes_every_trial_and_gives_the_plain_gradients(tmp_path, dtyp
             errors = in_process.errors_against(expected, selection.objective, EXAMPLES, dtype)
     ran = {event.name for event in profile.events()}
     assert {f"Liger{name}FunctionBackward" for name in ("RMSNorm", "SiLUMul", "StridedRope")} <= ran
-    assert not {"aten::rsqrt", "aten::silu", "aten::scatter_add_"} & ran, "train() has not put the plain code back"
+    assert not {"aten::rsqrt", "aten::silu", "aten::full_like"} & ran, "train() has not put the plain code back"
     print(errors)
     assert max(errors) < TOLERANCE[dtype]
 

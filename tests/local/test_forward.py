@@ -133,6 +133,13 @@ def test_a_window_that_only_the_mask_applies_rules_out_packing(tmp_path, monkeyp
             assert (list(selection.dropped), adapted.config.sliding_window) == (dropped, 64)
 
 
+def test_attention_in_chunks_rules_out_packing_beyond_a_chunk(llama):
+    llama.config.attention_chunk_size = 64
+    for longest, dropped in ((65, ["packing"]), (64, [])):
+        with selected(llama, longest=longest) as selection:
+            assert list(selection.dropped) == dropped
+
+
 def test_a_leak_between_examples_is_found_however_small(tmp_path):
     adapted = partly_trained(transformers.LlamaConfig(**GATED), tmp_path, torch.bfloat16)
     adapted.get_decoder().norm.register_forward_hook(lambda _, __, hidden: hidden + 1e-6 * hidden.cumsum(1))

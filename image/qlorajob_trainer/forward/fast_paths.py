@@ -52,7 +52,7 @@ def apply(path: FastPath, objective: Objective, trial: Trial, patches: Patches) 
             fused = dataclasses.replace(objective.chunked_loss, cross_entropy=liger.cross_entropy)
             return dataclasses.replace(objective, chunked_loss=fused)
         case FastPath.PACKING:
-            _require_packable(model, trial.longest)
+            _require_packable(model, trial)
             _attend_with(attention.BY_EXAMPLE, model, patches)
             return dataclasses.replace(objective, layout=layouts.packed)
         case FastPath.FLASH_ATTENTION:
@@ -74,13 +74,15 @@ def _attend_with(implementation: str, model: Any, patches: Patches) -> None:
     patches.set(config, "_attn_implementation", implementation)
 
 
-def _require_packable(model: Any, longest: int) -> None:
+def _require_packable(model: Any, trial: Trial) -> None:
     """Refuse what a trial on short examples, without dropout, would not show."""
     config = model.config.get_text_config()
     if model.config.is_encoder_decoder or config._attn_implementation != "sdpa":
         raise Unsuitable("the model's attention cannot be replaced")
-    if (chunk := getattr(config, "attention_chunk_size", None) or longest) < longest:
-        raise Unsuitable(f"examples are longer than the chunks of {chunk} tokens that the model attends within")
+    # The trial narrows a sliding window where it can.
+    for window in filter(None, (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))):
+        if len(trial.examples[-1].tokens) <= window < trial.longest:
+            raise Unsuitable(f"examples are longer than the model's attention window of {window}")
     if getattr(config, "attention_dropout", 0):
         raise Unsuitable("the model has dropout in its attention")
     if "layer_types" in vars(config) and not all(

@@ -53,6 +53,7 @@ def account(status: Status) -> str:
     if status.phase is None:
         return "The operator has not seen this job yet."
     parts = [ending(status), progress(status.progress) if status.progress and not status.finished else ""]
+    parts += [f"Without {each.name}, as {each.reason}." for each in status.optimisations_dropped or ()]
     parts.append(f"The guard's corrections: {', '.join(status.corrections)}" if status.corrections else "")
     return "\n\n".join(filter(None, [*parts, "\n".join(map(_attempt, status.attempts))]))
 
