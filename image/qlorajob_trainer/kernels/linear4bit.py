@@ -102,8 +102,11 @@ class _LoraProduct(torch.autograd.Function):
 
 
 def _scaled_product(left: Tensor, right: Tensor, scale: float) -> Tensor:
-    """The product's own kernel applies the scale. With beta at 0, it does not read the empty tensor."""
-    return left.new_empty(left.shape[0], right.shape[1]).addmm_(left, right, beta=0, alpha=scale)
+    """The product's own kernel applies the scale. With beta at 0, it does not read the empty tensor.
+
+    Not in place: torch 2.11's compiler loses the gradient of a function that returns such a result.
+    """
+    return torch.addmm(left.new_empty(()), left, right, beta=0, alpha=scale)
 
 
 def _rows(inputs: Tensor, layer: Any) -> Tensor:
