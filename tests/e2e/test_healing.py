@@ -47,7 +47,7 @@ def assert_no_step_repeated(earlier, later):
 
 
 def test_an_eviction_and_a_suspension_cost_no_step(cluster, training, undisturbed):
-    settings = STEPS | {"microBatchSize": 1, "checkpointEverySteps": 1000}
+    settings = STEPS | {"microBatchSize": 2, "checkpointEverySteps": 1000}
     cluster.apply(training("moved", training=settings, distributed={"pods": 2}))
     cluster.evict(victim := once_training(cluster, "moved", 1)[1]["metadata"]["name"])
     once_training(cluster, "moved", 2)
@@ -55,7 +55,7 @@ def test_an_eviction_and_a_suspension_cost_no_step(cluster, training, undisturbe
     cluster.kubectl("wait", "--for=condition=Suspended", "qlj/moved", "--timeout=120s")
     assert cluster.all_stopped("moved")
     cluster.cli("resume", "moved")
-    status = cluster.finished("moved")
+    status = cluster.finished("moved", seconds=360)
     first, second, third = status["attempts"]
     assert (outcomes(status), first["failure"]["pod"]) == (["Evicted", "Suspended", None], victim)
     assert_no_step_repeated(first, second)

@@ -19,7 +19,7 @@ SHORT = {"epochs": None, "maxSteps": 4, "batchSize": 8}
 def learns(job, folder):
     status = jobs.run(job, folder)
     assert status["phase"] == "Succeeded", status["failure"]
-    assert not [line for line in status.library_warnings if "wandb" not in line], "W&B says that it is offline"
+    assert not [line for line in status.library_warnings if "Paged optimizers" not in line], "the user chose those"
     report = jobs.report_in(folder / "out")
     assert report["evalLossAfter"] < report["evalLossBefore"]
     return report
