@@ -53,9 +53,8 @@ class Probe(threading.Thread):
         stack = [stacks.Frame(at.f_code.co_filename, line or 0, at.f_code.co_name) for at, line in walked]
         del frame, walked  # they would keep the main thread's tensors alive
         stack = stacks.without_wrapper(reversed(stack[:_MAX_FRAMES]))
-        in_collective = (
-            stack == self._stack and flight_recorder.has_unfinished_collective()
-        )  # asked only when it is still
+        is_still = stack == self._stack
+        in_collective = is_still and flight_recorder.has_unfinished_collective()
         self._stack = stack
         counts = {"steps": self._steps, "work": self._work}
         channel.send("beat", thread=self.native_id, stack=stack, inCollective=in_collective, **counts)

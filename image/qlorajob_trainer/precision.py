@@ -16,6 +16,11 @@ def gpu_has_bf16(device: torch.device) -> bool | None:
     return bool(torch.cuda.is_bf16_supported(including_emulation=False)) if device.type == "cuda" else None
 
 
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    """Mixed precision for a pass that Trainer does not run. fp32 needs none."""
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
 def choose(wanted: str, model_type: str, has_bf16: bool | None) -> str:
     overflows = model_type in _OVERFLOW_IN_FP16
     if wanted == "bf16" and has_bf16 is False:

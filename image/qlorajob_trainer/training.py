@@ -19,7 +19,7 @@ from qlorajob_trainer.export import card, merge
 from qlorajob_trainer.forward import blocks
 from qlorajob_trainer.forward.selection import Selection
 from qlorajob_trainer.forward.trial import Trial
-from qlorajob_trainer.precision import DTYPES
+from qlorajob_trainer.precision import DTYPES, autocast
 from qlorajob_trainer.ranks import Ranks
 from qlorajob_trainer.sizing import Sizing
 from qlorajob_trainer.steps import StepKeeper
@@ -95,8 +95,7 @@ class Training:
         return None if keeper.stopped else self._finish(self._trainer.whole.weights(), keeper.history)
 
     def _evaluate(self) -> float | None:
-        precision = self._setup.precision
-        with torch.autocast(self._setup.ranks.device.type, DTYPES[precision], enabled=precision != "fp32"):
+        with autocast(self._setup.ranks.device, DTYPES[self._setup.precision]):
             return batches.held_out_loss(self._setup.data.held_out, self._splitter)
 
     def _save(self, checkpoint: checkpoints.Checkpoint) -> None:

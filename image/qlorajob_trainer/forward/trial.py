@@ -18,6 +18,7 @@ from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.forward import blocks, layouts
 from qlorajob_trainer.forward.objective import Objective
 from qlorajob_trainer.kernels.patches import Patches
+from qlorajob_trainer.precision import autocast
 
 _TOKENS = {"cuda": 200, "cpu": 24}  # on a GPU, more than one block of flash attention
 _FEWEST_TOKENS, _SHARED_TOKENS, _WINDOW = 12, 3, 5
@@ -98,7 +99,7 @@ class Trial:
 
     def logits(self) -> Tensor:
         batch = send_to_device(self.plain.collate(self.examples[1:]), self._model.device)
-        with self._autocast():
+        with autocast(self._model.device, self._dtype):
             return self._model(**batch["inputs"], use_cache=False).logits
 
     def outcome(self, objective: Objective) -> Outcome:
@@ -114,7 +115,7 @@ class Trial:
             blocks.checkpoint_first(self._model, None, patches)
             if objective.layout is layouts.packed:
                 patches.enter_context(self._model.get_input_embeddings().register_forward_hook(probe))
-            with self._autocast():
+            with autocast(self._model.device, self._dtype):
                 loss = objective.summed_loss(self._model, batch)
             loss.backward()
             # Exactly zero, however a kernel rounds.
@@ -160,6 +161,3 @@ class Trial:
             window = vars(holder).get("sliding_window")
             if isinstance(window, int) and _WINDOW < window < self.longest:
                 patches.set(holder, "sliding_window", _WINDOW)
-
-    def _autocast(self) -> Any:
-        return torch.autocast(self._model.device.type, self._dtype, enabled=self._dtype != torch.float32)

@@ -123,9 +123,8 @@ def environment(spec: Spec, nccl: Nccl, cpus_per_pod: float) -> dict[str, str]:
     if spec.distributed.gpus_per_pod:
         # The flight recorder tells the supervisor which ranks are waiting for a collective.
         variables |= {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1", "TORCH_FR_BUFFER_SIZE": "2000"}
-        variables |= (
-            {} if spec.script else GPU_ALLOCATOR
-        )  # a script may share memory between processes, which it breaks
+        if not spec.script:  # a script may share memory between processes, which this breaks
+            variables |= GPU_ALLOCATOR
     else:
         variables |= {"DS_ACCELERATOR": "cpu", **({} if spec.script else CPU_ALLOCATOR)}
     return {name: value for name, value in variables.items() if value is not None}
