@@ -140,6 +140,41 @@ def test_attention_in_chunks_rules_out_packing_beyond_a_chunk(llama):
             assert list(selection.dropped) == dropped
 
 
+SPARSE = transformers.DeepseekV32Config(
+    **SMALL,
+    intermediate_size=64,
+    num_key_value_heads=4,
+    q_lora_rank=64,
+    kv_lora_rank=64,
+    index_n_heads=4,
+    index_topk=100,
+)
+UNSEEN_BY_THE_TRIAL = {
+    "sparse attention": (SPARSE, ["q_b_proj", "o_proj"], "the model has indexed_attention layers"),
+    "queries scaled by their place": (
+        transformers.Llama4TextConfig(
+            **GATED, moe_layers=[], intermediate_size_mlp=64, no_rope_layer_interval=2, floor_scale=610
+        ),
+        ["q_proj", "o_proj"],
+        "the model scales its queries by their place in the row",
+    ),
+    "a mask of its own": (
+        transformers.DogeConfig(**GATED, keep_window_size=100),
+        ["q_proj", "o_proj"],
+        "the model makes an attention mask of its own",
+    ),
+}
+
+
+@pytest.mark.parametrize(("config", "targets", "reason"), UNSEEN_BY_THE_TRIAL.values(), ids=UNSEEN_BY_THE_TRIAL)
+def test_attention_that_changes_only_in_long_rows_rules_out_packing(tmp_path, config, targets, reason):
+    adapted = partly_trained(config, tmp_path, lora={"targetModules": targets})
+    expected = plain_result(adapted, EXAMPLES)
+    with selected(adapted) as selection:
+        assert_same(expected, selection)
+        assert selection.dropped == {"packing": reason}
+
+
 def test_a_leak_between_examples_is_found_however_small(tmp_path):
     adapted = partly_trained(transformers.LlamaConfig(**GATED), tmp_path, torch.bfloat16)
     adapted.get_decoder().norm.register_forward_hook(lambda _, __, hidden: hidden + 1e-6 * hidden.cumsum(1))

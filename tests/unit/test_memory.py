@@ -55,6 +55,21 @@ def test_layers_stay_dequantised_only_in_a_gpus_spare_memory(gibibytes, spec, le
     assert not found.dequantised_layers or found.estimate.peak <= 0.8 * gibibytes * GIB
 
 
+@pytest.mark.parametrize(
+    ("settings", "packed"),
+    [
+        ({"layer_types": ["sliding_attention", "full_attention"], "attention_dropout": 0.0}, True),
+        ({"layer_types": ["linear_attention", "full_attention"]}, False),
+        ({"layer_types": ["indexed_attention"]}, False),
+        ({"attention_dropout": 0.1}, False),
+        ({"attn_pdrop": 0.1}, False),
+        ({"text_config": {"attn_temperature_tuning": True}}, False),
+    ],
+)
+def test_padding_is_expected_where_the_config_rules_out_packing(settings, packed):
+    assert Shape.of(LLAMA_8B | settings).can_pack == packed
+
+
 def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_of_the_length():
     def activations(config, length):
         settings = {"maxLength": length, "microBatchSize": 1, "gradientCheckpointing": "never"}

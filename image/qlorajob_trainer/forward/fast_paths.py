@@ -4,6 +4,7 @@ import dataclasses
 from enum import StrEnum
 from typing import Any
 
+from qlorajob.planning.shape import why_not_packed
 from qlorajob_trainer.forward import blocks, layouts
 from qlorajob_trainer.forward.objective import Objective
 from qlorajob_trainer.forward.trial import Trial
@@ -79,13 +80,9 @@ def _require_packable(model: Any, trial: Trial) -> None:
     config = model.config.get_text_config()
     if model.config.is_encoder_decoder or config._attn_implementation != "sdpa":
         raise Unsuitable("the model's attention cannot be replaced")
+    if reason := why_not_packed(config.to_dict()):
+        raise Unsuitable(reason)
     # The trial narrows a sliding window where it can.
     for window in filter(None, (getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size"))):
         if len(trial.examples[-1].tokens) <= window < trial.longest:
             raise Unsuitable(f"examples are longer than the model's attention window of {window}")
-    if getattr(config, "attention_dropout", 0):
-        raise Unsuitable("the model has dropout in its attention")
-    if "layer_types" in vars(config) and not all(
-        kind.endswith("_attention") and "linear" not in kind for kind in config.layer_types
-    ):
-        raise Unsuitable("the model has recurrent layers")

@@ -14,6 +14,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from qlorajob_trainer.kernels.patches import Unsuitable
+
 PADDED, BY_EXAMPLE, VARIABLE_LENGTH = "qlorajob_padded", "qlorajob_by_example", "qlorajob_variable_length"
 
 _VARLEN_HAS_GROUPS = "enable_gqa" in inspect.signature(varlen_attn).parameters  # not in torch 2.11
@@ -87,8 +89,10 @@ def _variable_length(_: Any, query: Tensor, key: Tensor, value: Tensor, packing:
 
 def _over_the_row(attend: Callable[..., Tensor]) -> Any:
     def attention(
-        module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, packing: Packing, **options: Any
+        module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, packing: Packing, **options: Any
     ) -> tuple[Tensor, None]:
+        if attention_mask is not None:
+            raise Unsuitable("the model makes an attention mask of its own")
         if packing.unshared is None:
             return attend(module, query, key, value, packing, **options), None
         query, key, value = (

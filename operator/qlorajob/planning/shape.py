@@ -5,10 +5,23 @@ from dataclasses import dataclass
 from typing import Any
 
 _UNGATED_ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_fast")
+_DENSE_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_ATTENTION_DROPOUTS = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob")
 
 
 class UnknownShape(ValueError):
     pass
+
+
+def why_not_packed(settings: Mapping[str, Any]) -> str | None:
+    """What in a language model's config rules out packing, though a trial on short examples would not show it."""
+    if other_kinds := set(settings.get("layer_types") or ()) - _DENSE_ATTENTION:
+        return f"the model has {' and '.join(sorted(other_kinds))} layers"
+    if any(map(settings.get, _ATTENTION_DROPOUTS)):
+        return "the model has dropout in its attention"
+    if settings.get("attn_temperature_tuning"):  # Llama 4, which ignores position_ids here
+        return "the model scales its queries by their place in the row"
+    return None
 
 
 @dataclass(frozen=True)
@@ -73,7 +86,6 @@ class Shape:
         # Capped scores, attention sinks and T5's position bias.
         keeps_scores = any(map(settings.get, ("attn_logit_softcapping", "is_encoder_decoder")))
         keeps_scores |= settings.get("model_type") == "gpt_oss"
-        kinds = set(settings.get("layer_types") or ())
         return cls(
             layers=layers,
             hidden=hidden,
@@ -87,5 +99,5 @@ class Shape:
             window=number("sliding_window", default=0) or None,
             caps_logits=bool(settings.get("final_logit_softcapping")),
             keeps_scores=keeps_scores,
-            can_pack=not keeps_scores and kinds <= {"full_attention", "sliding_attention"},
+            can_pack=not keeps_scores and not why_not_packed(settings),
         )
