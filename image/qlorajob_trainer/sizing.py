@@ -71,6 +71,9 @@ class Sizing:
             layers += f", {fit.dequantised_layers} kept dequantised" if fit.dequantised_layers else ""
             use = f"about {fit.estimate.peak / 2**30:.1f} of {self._available / 2**30:.1f} GiB"
             print(f"qlorajob: micro-batch {fit.micro_batch_size}, {layers}: {use}")
+            if shape.needs_own_pass(self.longest[0]):
+                cause = f"one of over {shape.short_rope_length} tokens would change the others' rotary frequencies"
+                print(f"qlorajob: each example has a pass of its own, as {cause}")
         uncheckpointed = shape.layers - fit.checkpointed_layers
         checkpointed = fit.checkpointed_layers if uncheckpointed else None
         return Sizes(fit.micro_batch_size, checkpointed, uncheckpointed, fit.dequantised_layers, fit.estimate.peak)

@@ -10,8 +10,10 @@ import torch
 import transformers
 
 from qlorajob_trainer import base_model, model
+from qlorajob_trainer.data import examples, preparation
+from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.export import merge
-from tests.support import jobs, models
+from tests.support import in_process, jobs, models
 
 SHORT = {"epochs": None, "maxSteps": 4, "batchSize": 8}
 
@@ -52,6 +54,28 @@ def test_the_usual_knobs_the_trackers_and_the_merge(training, tiny_model, tmp_pa
     assert [float(line.split()[1]) for line in rates.read_text().splitlines()] == pytest.approx([0, 0.005, 0.01, 0.005])
     assert b"train/loss" in next((out / "tensorboard").glob("events.*")).read_bytes()
     assert b"train/loss" in next(tmp_path.glob("wandb/offline-run-*/*.wandb")).read_bytes()
+
+
+def test_a_long_example_does_not_change_its_neighbours_rotary_frequencies(training, plan_for, tmp_path):
+    plan = plan_for()
+    preparation.prepare(plan.source, plan.dataset, base_model.inspect(plan, None).encoder(2048), tmp_path / "data")
+    data = examples.load(tmp_path / "data", 0.1, 42).train
+    first_step = [data[index] for index in Order(len(data), 8, 42).examples_of(0)]
+    config = transformers.Phi3Config(
+        **in_process.GATED,
+        pad_token_id=0,
+        eos_token_id=1,
+        original_max_position_embeddings=max(len(each.tokens) for each in first_step) - 1,
+        rope_parameters={"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [8.0] * 8, "factor": 8.0},
+    )
+    transformers.set_seed(0)
+    transformers.Phi3ForCausalLM(config).save_pretrained(tmp_path / "phi")
+    models.tiny_tokenizer().save_pretrained(tmp_path / "phi")
+    each_alone, _ = in_process.plain_result(in_process.load(tmp_path / "phi"), first_step)
+
+    job = training(tmp_path / "out", model={"uri": f"file://{tmp_path}/phi"}, training=SHORT)
+    expected = float(each_alone) / sum(each.supervised_count for each in first_step)
+    assert learns(job, tmp_path)["losses"][0] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("distributed", [{}, pytest.param({"pods": 2, "strategy": "zero2"}, marks=pytest.mark.long)])

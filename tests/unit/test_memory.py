@@ -70,6 +70,20 @@ def test_padding_is_expected_where_the_config_rules_out_packing(settings, packed
     assert Shape.of(LLAMA_8B | settings).can_pack == packed
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rope_scaling": {"type": "longrope", "long_factor": [2.0]}, "original_max_position_embeddings": 512},
+        {"rope_parameters": {"rope_type": "longrope", "long_factor": [2.0], "original_max_position_embeddings": 512}},
+    ],
+    ids=["as published", "as loaded"],
+)
+@pytest.mark.parametrize(("length", "size"), [(512, 4), (513, 1)])
+def test_examples_share_no_pass_with_one_that_switches_longrope(settings, length, size):
+    training = {"maxLength": length, "microBatchSize": 4}
+    assert fit(LLAMA_8B | settings, 80 * GIB, training=training).micro_batch_size == size
+
+
 def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_of_the_length():
     def activations(config, length):
         settings = {"maxLength": length, "microBatchSize": 1, "gradientCheckpointing": "never"}

@@ -32,7 +32,7 @@ def choose(work: memory.Workload, longest: Sequence[int], available: int) -> Fit
     """`longest` has the lengths of the longest examples, longest first. If nothing fits, gives the smallest."""
     plan = work.plan
     tokens = list(itertools.accumulate(longest[: examples_per_rank(plan)]))
-    wanted = plan.training.micro_batch_size
+    wanted = 1 if work.shape.needs_own_pass(longest[0]) else plan.training.micro_batch_size
     ample = max(1, sum(count <= _AMPLE_TOKENS[plan.device] for count in tokens))
     sizes = [min(wanted, len(tokens))] if wanted else list(range(ample, 0, -1))
     efficient = [size for size in sizes if tokens[size - 1] >= _EFFICIENT_TOKENS] or sizes[:1]

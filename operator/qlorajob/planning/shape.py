@@ -24,6 +24,13 @@ def why_not_packed(settings: Mapping[str, Any]) -> str | None:
     return None
 
 
+def _short_rope_length(settings: Mapping[str, Any]) -> int | None:
+    rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
+    if "long_factor" not in rope:
+        return None
+    return settings.get("original_max_position_embeddings") or rope.get("original_max_position_embeddings")
+
+
 @dataclass(frozen=True)
 class Shape:
     layers: int
@@ -36,6 +43,8 @@ class Shape:
     """In a block. bitsandbytes leaves experts unquantised."""
     active_width: int
     positions: int | None
+    short_rope_length: int | None
+    """Under LongRoPE, one example that is longer switches the rotary frequencies of its whole pass."""
     heads: int
     window: int | None
     caps_logits: bool
@@ -47,6 +56,9 @@ class Shape:
     def block_weights(self) -> int:
         """Those that are quantised."""
         return sum(inputs * outputs for inputs, outputs in self.projections.values())
+
+    def needs_own_pass(self, length: int) -> bool:
+        return self.short_rope_length is not None and length > self.short_rope_length
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Shape":
@@ -95,6 +107,7 @@ class Shape:
             expert_weights=3 * experts * hidden * expert,
             active_width=number("num_experts_per_tok", default=2) * expert if experts else wide,
             positions=number("max_position_embeddings", "n_positions", default=0) or None,
+            short_rope_length=_short_rope_length(settings),
             heads=heads,
             window=number("sliding_window", default=0) or None,
             caps_logits=bool(settings.get("final_logit_softcapping")),
