@@ -50,14 +50,14 @@ def run_here(manifest: str, volume: Path) -> Status:
 
 
 def fill(volume: Path) -> None:
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+    import transformers
 
-    disable_progress_bars()
+    transformers.utils.logging.disable_progress_bar()
     shutil.rmtree(volume / "tickets", ignore_errors=True)
     volume.mkdir(parents=True, exist_ok=True)
     shutil.copy(ROOT / "examples/data/tickets.jsonl", volume)
-    snapshot_download(MODEL, cache_dir=volume / "models", allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    for loader in (transformers.AutoTokenizer, transformers.AutoModelForCausalLM):  # the pods have no network
+        loader.from_pretrained(MODEL, cache_dir=volume / "models")
     subprocess.run(["chmod", "-R", "a+rwX", volume], check=True)  # the pods are not root, and hostPath ignores fsGroup
 
 
@@ -66,7 +66,6 @@ def compare_answers(volume: Path) -> None:
     import transformers
     from peft import PeftModel
 
-    transformers.utils.logging.disable_progress_bar()
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)  # it looks for inference kernels that are not needed here
     adapter = volume / "tickets/adapter"
     tokenizer = transformers.AutoTokenizer.from_pretrained(adapter)

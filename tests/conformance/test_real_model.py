@@ -6,7 +6,6 @@ import peft
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Encoder
@@ -18,7 +17,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.fixture(scope="module")
 def training(shared, cluster, tmp_path_factory):
     cache = tmp_path_factory.mktemp("hub")
-    snapshot_download(MODEL, cache_dir=cache, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+    for loader in (transformers.AutoTokenizer, transformers.AutoModelForCausalLM):
+        loader.from_pretrained(MODEL, cache_dir=cache)
     model = {"uri": f"hf://{MODEL}", "cache": cluster.add_to_volume(cache)}
     dataset = {"uri": cluster.add_to_volume(shared / "data/instructions.json")}
 
