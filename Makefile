@@ -17,8 +17,9 @@ ON_GPU_HOSTS := $(if $(shell command -v nvidia-smi),--editable '.[cuda]')
 # Triton chooses its interpreter on import, so these tests have a process of their own.
 TEST_KERNELS := TRITON_INTERPRET=1 PYTHONPATH=.cache/kernels $(PYTEST) tests/kernels
 # PYTHON, if it has all that gpu-check needs. Then nothing is installed, so the host needs no network.
+CHECK_IMPORTS := qlorajob_trainer deepspeed liger_kernel trl pytest xdist pytest_timeout hypothesis prometheus_client
 READY_PYTHON = $(shell $(PYTHON) -c 'import importlib.util as u, sys; \
-	all(map(u.find_spec, ("qlorajob_trainer", "deepspeed", "liger_kernel", "pytest", "trl"))) and print(sys.executable)')
+	all(map(u.find_spec, sys.argv[1:])) and print(sys.executable)' $(CHECK_IMPORTS))
 PRINT_SITE := -c 'import site; print(site.getsitepackages()[0])'
 export PATH := $(BIN):$(PATH)
 export HF_HUB_DISABLE_TELEMETRY := 1
