@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import faulthandler
 import os
 import runpy
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from qlorajob_supervisor.launch import Launch
 from qlorajob_supervisor.probe import Probe
 
 _MAX_CHAIN = 4
+_SETTLE_SECONDS = 0.25
 _CAUSED = "The above exception was the direct cause of the following exception:"
 _DURING = "During handling of the above exception, another exception occurred:"
 
@@ -23,6 +26,9 @@ _DURING = "During handling of the above exception, another exception occurred:"
 def main() -> None:
     launch = Launch.read(os.environ[channel.CONFIG_VARIABLE])
     faulthandler.enable(all_threads=False)
+    # gloo's threads need the GIL to free a finished collective, and abort the process if Python is shutting down by
+    # then. They cannot be joined, so the last exit handler leaves the GIL to them.
+    atexit.register(time.sleep, _SETTLE_SECONDS)
     with contextlib.suppress(OSError):
         dumps.enable(channel.state_folder())
     probe = Probe(reports_steps=launch.script is not None)

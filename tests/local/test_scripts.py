@@ -80,3 +80,9 @@ def test_ranks_that_spin_behind_a_collective_before_step_one_are_found_to_hang(t
     failure = jobs.run(job, tmp_path)["failure"]
     assert (failure["reason"], failure["rank"]) == ("RankStalled", 1)
     assert failure["evidence"][-1].startswith("rank 0 waits at")
+
+
+def test_a_script_that_ends_on_a_collective_succeeds_and_keeps_what_it_wrote(tmp_path):
+    script = f"file://{jobs.FAULTS.with_name('ends_on_a_collective.py')}"
+    assert jobs.run(jobs.script_job("ending", script), tmp_path)["phase"] == "Succeeded"
+    assert [path.read_text() for path in tmp_path.glob("result-*")] == ["whole", "whole"]
