@@ -12,7 +12,7 @@ import inspect
 import os
 from typing import Any, Callable
 
-from qlorajob_supervisor import channel
+from qlorajob_supervisor.protocol import channel
 
 _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 

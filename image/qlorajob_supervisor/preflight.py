@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from qlorajob_supervisor import channel
 from qlorajob_supervisor.launch import Launch
+from qlorajob_supervisor.protocol import channel
 
 _COUNT_GPUS = "import torch; print(torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.__version__)"
 _COUNT_GPUS_SECONDS = 300

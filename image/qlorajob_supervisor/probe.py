@@ -9,7 +9,8 @@ import time
 import traceback
 from typing import Any, Counter
 
-from qlorajob_supervisor import channel, flight_recorder, stacks
+from qlorajob_supervisor import flight_recorder, stacks
+from qlorajob_supervisor.protocol import channel
 
 _BEAT_SECONDS = 0.5
 _REPORT_EVERY_SECONDS = 1.0

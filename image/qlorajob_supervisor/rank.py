@@ -12,10 +12,11 @@ import time
 import traceback
 from pathlib import Path
 
-from qlorajob_supervisor import channel, dumps, stacks
+from qlorajob_supervisor import dumps, stacks
 from qlorajob_supervisor.guard import Guard
 from qlorajob_supervisor.launch import Launch
 from qlorajob_supervisor.probe import Probe
+from qlorajob_supervisor.protocol import channel
 
 _MAX_CHAIN = 4
 _SETTLE_SECONDS = 0.25

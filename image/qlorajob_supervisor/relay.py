@@ -9,7 +9,7 @@ import re
 import time
 from typing import BinaryIO, NamedTuple
 
-from qlorajob_supervisor import records
+from qlorajob_supervisor.protocol import records
 
 _MARK = records.MARK.encode()
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")

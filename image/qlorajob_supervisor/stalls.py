@@ -5,8 +5,9 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from qlorajob_supervisor import dumps, processes, records, stacks
+from qlorajob_supervisor import dumps, processes, stacks
 from qlorajob_supervisor.activity import Activity, Rank
+from qlorajob_supervisor.protocol import records
 from qlorajob_supervisor.relay import Relay
 
 _FIRST_REPORT_SECONDS = 10

@@ -16,9 +16,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from qlorajob_supervisor import channel, preflight, processes, records, stacks
+from qlorajob_supervisor import preflight, processes, stacks
 from qlorajob_supervisor.activity import Activity, Rank
 from qlorajob_supervisor.launch import POD_INDEX, Launch
+from qlorajob_supervisor.protocol import channel, records
 from qlorajob_supervisor.relay import Relay
 from qlorajob_supervisor.stalls import StallReporter
 

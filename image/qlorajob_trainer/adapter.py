@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Lora
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.base_model import BaseModel
 
 Weights = dict[str, torch.Tensor]

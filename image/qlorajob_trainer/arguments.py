@@ -9,7 +9,7 @@ from transformers import TrainingArguments
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import adapter, replication
 from qlorajob_trainer.batches import Passes
 

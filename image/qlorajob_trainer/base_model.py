@@ -10,7 +10,7 @@ from transformers.utils import cached_file
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data.masks import Encoder
 
 _SAMPLED_BYTES = 2**20

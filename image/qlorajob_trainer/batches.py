@@ -8,7 +8,7 @@ import torch
 from accelerate.utils import send_to_device
 
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import order
 from qlorajob_trainer.data.examples import Examples
 from qlorajob_trainer.data.masks import Example

@@ -3,7 +3,7 @@
 import torch
 
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import adapter, model
 from qlorajob_trainer.base_model import BaseModel
 from qlorajob_trainer.ranks import Ranks

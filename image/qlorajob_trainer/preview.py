@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from qlorajob.api.plan import Plan
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import base_model
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Example

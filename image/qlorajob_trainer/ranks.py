@@ -12,8 +12,8 @@ import torch.distributed as dist
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor import channel
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.channel import Diagnosed
 
 T = TypeVar("T")
 

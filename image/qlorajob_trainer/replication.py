@@ -5,7 +5,7 @@ from typing import Any
 from torch.nn.parallel import DistributedDataParallel
 
 from qlorajob.api.plan import Plan
-from qlorajob.planning.memory import GATHERED_BLOCKS
+from qlorajob.sizing.memory import GATHERED_BLOCKS
 from qlorajob_trainer.forward import blocks
 from qlorajob_trainer.kernels.linear4bit import FusedLoraLinear4bit
 

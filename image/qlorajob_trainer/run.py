@@ -9,7 +9,7 @@ import transformers
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Result
-from qlorajob_supervisor import channel
+from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer import base_model, model, precision, preflight, ranks
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.order import Order

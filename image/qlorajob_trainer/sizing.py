@@ -10,9 +10,9 @@ import torch
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob.planning import fitting, memory
-from qlorajob.planning.shape import Shape, UnknownShape
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.shape import ModelShape, UnknownShape
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import model
 from qlorajob_trainer.base_model import BaseModel
 from qlorajob_trainer.data.examples import Data
@@ -42,9 +42,9 @@ class Sizing:
         self._available = min(ranks.gather(_available_bytes(ranks)))
         lengths = np.concatenate([data.train.lengths, data.held_out.lengths])
         self.longest: list[int] = np.sort(lengths)[::-1][: plan.training.batch_size].tolist()
-        self._shape: Shape | None = None
+        self._shape: ModelShape | None = None
         try:
-            self._shape = Shape.of(base.config.to_dict())
+            self._shape = ModelShape.of(base.config.to_dict())
         except UnknownShape as error:
             print(f"qlorajob: the memory cannot be estimated, as {error}")
 

@@ -10,7 +10,7 @@ from transformers import TrainerCallback
 
 from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Training
-from qlorajob_supervisor import channel
+from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer.batches import Passes
 from qlorajob_trainer.checkpoints import History
 from qlorajob_trainer.ranks import Ranks

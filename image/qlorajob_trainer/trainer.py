@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import states
 from qlorajob_trainer.batches import Passes
 from qlorajob_trainer.checkpoints import Checkpoint, History

@@ -9,7 +9,7 @@ import torch
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import adapter, arguments, batches, checkpoints, model, replication
 from qlorajob_trainer.adapter import Weights
 from qlorajob_trainer.base_model import BaseModel

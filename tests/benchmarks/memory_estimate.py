@@ -15,8 +15,8 @@ import torch
 import transformers
 
 from qlorajob.planning import advice
-from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
+from qlorajob.sizing.shape import ModelShape
 from tests.benchmarks.throughput import ours
 from tests.support import jobs, models
 
@@ -75,7 +75,7 @@ def measure(case):
             },
             distributed={"gpusPerPod": 0},
         )
-        shape = Shape.of(json.loads((folder / "config.json").read_text()))
+        shape = ModelShape.of(json.loads((folder / "config.json").read_text()))
         return advice.fit(validate(job).spec, shape, 2**40).estimate, ours(job, folder)["peakMemoryBytes"]
 
 

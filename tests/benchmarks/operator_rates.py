@@ -14,7 +14,7 @@ JOBS, SECONDS = 25, 30
 MOST_PER_JOB_AND_SECOND, VERDICT_SECONDS = 0.4, 10
 SCRIPT = """
 import itertools, os, sys, time
-from qlorajob_supervisor import channel
+from qlorajob_supervisor.protocol import channel
 for step in itertools.count(1):
     channel.send("progress", step=step)
     if os.environ["RANK"] == "1" and os.path.exists(sys.argv[1]):

@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers
 
-from qlorajob.planning import memory
-from qlorajob.planning.shape import Shape
+from qlorajob.sizing import memory
+from qlorajob.sizing.shape import ModelShape
 from qlorajob_trainer.forward import blocks, fast_paths
 from qlorajob_trainer.forward.fast_paths import FastPath
 from qlorajob_trainer.kernels import head, liger
@@ -31,7 +31,7 @@ def test_a_llama_passes_every_trial_and_gives_the_plain_gradients(tmp_path, dtyp
     expected = in_process.plain_result(adapted, EXAMPLES, dtype)
     with in_process.selected(adapted, dtype, longest=12, gpu_kernels=True) as selection:
         assert (selection.used, selection.dropped) == (ON_A_GPU, {})
-        shape, plan = Shape.of(LLAMA.to_dict()), in_process.plan_of()
+        shape, plan = ModelShape.of(LLAMA.to_dict()), in_process.plan_of()
         assert selection.paths == memory.Paths.expected(shape, plan, width=2)
         blocks.checkpoint_first(adapted.train(), 1, selection.patches)
         with torch.profiler.profile() as profile:
@@ -113,7 +113,7 @@ def test_a_block_keeps_what_the_estimate_says(tmp_path):
     with Patches() as patches:
         objective, _ = put_on(adapted, ON_A_GPU, patches)
         in_process.one_pass(objective, in_process.batch_of(objective, [example(0, 16)]), torch.float16)
-    shape, plan = Shape.of(config.to_dict()), in_process.plan_of(lora={"rank": 1})
+    shape, plan = ModelShape.of(config.to_dict()), in_process.plan_of(lora={"rank": 1})
     work = memory.Workload(shape, plan, 2, memory.Paths.expected(shape, plan, 2))
     assert sum(kept.values()) / 16 == pytest.approx(memory.kept_bytes(work, 16), rel=0.05)
 

@@ -15,8 +15,8 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from qlorajob.planning import memory
-from qlorajob.planning.shape import Shape
+from qlorajob.sizing import memory
+from qlorajob.sizing.shape import ModelShape
 from qlorajob_trainer.forward import blocks, layouts
 from qlorajob_trainer.forward.objective import Objective
 from qlorajob_trainer.kernels import attention, head, linear4bit
@@ -122,7 +122,7 @@ CASES = {
 def test_the_estimate_covers_a_gpus_pass(monkeypatch, config, implementation, logits, checkpointed):
     monkeypatch.setitem(memory.LOGIT_ROWS_AT_ONCE, "cpu", memory.LOGIT_ROWS_AT_ONCE["cuda"])
     measured = watch_a_pass(config, implementation, logits, checkpointed).peak
-    shape, plan = Shape.of(config.to_dict()), in_process.plan_of()
+    shape, plan = ModelShape.of(config.to_dict()), in_process.plan_of()
     without_liger = {"fused_loss": False, "fused_norms": False, "fused_activations": False}
     flash = implementation == attention.VARIABLE_LENGTH
     paths = dataclasses.replace(

@@ -7,7 +7,7 @@ import pytest
 
 from qlorajob.api.locations import S3
 from qlorajob.api.plan import Owner, Place
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.claim import Claim
 from qlorajob_trainer.storage.output import Output, open_store
 from tests.support import s3

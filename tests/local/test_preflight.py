@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import base_model, precision, preflight
 from qlorajob_trainer.ranks import Ranks
 from tests.support import jobs

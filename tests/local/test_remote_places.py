@@ -7,7 +7,7 @@ import pytest
 
 from qlorajob.api.locations import S3
 from qlorajob.api.plan import Place
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import sources
 from tests.support import jobs, s3, web
 

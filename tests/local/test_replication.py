@@ -10,7 +10,7 @@ from accelerate.optimizer import AcceleratedOptimizer
 from accelerate.state import AcceleratorState
 from transformers import Trainer, TrainingArguments
 
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import adapter, arguments, base_model, preflight, replication
 from qlorajob_trainer.ranks import Ranks
 from tests.support import in_process

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from qlorajob.planning import memory
+from qlorajob.sizing import memory
 from tests.support import jobs, models
 
 

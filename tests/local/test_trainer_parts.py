@@ -6,7 +6,7 @@ import bitsandbytes as bnb
 import pytest
 import torch
 
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import adapter, base_model, model
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.formats import Content

@@ -2,9 +2,9 @@ import io
 
 import pytest
 
-from qlorajob_supervisor import records
 from qlorajob_supervisor.activity import Activity, Rank
 from qlorajob_supervisor.processes import Usage
+from qlorajob_supervisor.protocol import records
 from qlorajob_supervisor.relay import Relay
 from qlorajob_supervisor.stacks import Frame
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import decoding, order, preparation, rows, sources
 
 ROWS = [{"instruction": "Café?", "input": "", "output": "Oui"}, {"instruction": "Add", "input": "1, 2", "output": "3"}]

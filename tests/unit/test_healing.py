@@ -10,9 +10,9 @@ from qlorajob.diagnosis.pods import Note, Pod
 from qlorajob.lifecycle import story
 from qlorajob.lifecycle.launching import cluster_objects
 from qlorajob.lifecycle.model import Delete, Gang, Launch, Remove, Stop
-from qlorajob.planning import fitting, memory
-from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
+from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.shape import ModelShape
 from tests.support import logs
 from tests.support.lifecycle import COMPLETE, SEGFAULT, Job, ended, progress, running
 from tests.support.shapes import LLAMA_8B, LLAMA_70B
@@ -47,7 +47,7 @@ def test_out_of_memory_halves_the_micro_batch_then_checkpoints_then_fails():
 )
 def test_each_remedy_for_memory_lowers_the_estimate(config, gibibytes, length, checkpointing):
     job = Job(distributed={"pods": 2}, training={"batchSize": 32, "gradientCheckpointing": checkpointing})
-    shape, estimates = Shape.of(config), []
+    shape, estimates = ModelShape.of(config), []
     while not job.status.finished:
         plan = Plan.model_validate(next_attempt(job)[0])
         work = memory.Workload(shape, plan, 2, memory.Paths.expected(shape, plan, 2))

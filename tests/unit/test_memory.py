@@ -5,8 +5,8 @@ import json
 import pytest
 
 from qlorajob.planning import advice
-from qlorajob.planning.shape import Shape
 from qlorajob.planning.validation import validate
+from qlorajob.sizing.shape import ModelShape
 from tests.support.jobs import cli, manifest
 from tests.support.shapes import LLAMA_8B, LLAMA_70B
 
@@ -15,7 +15,7 @@ PUBLISHED = {"lora": {"rank": 8}, "training": {"microBatchSize": 2, "gradientChe
 
 
 def fit(config, available, **spec):
-    return advice.fit(validate(manifest(**spec)).spec, Shape.of(config), available)
+    return advice.fit(validate(manifest(**spec)).spec, ModelShape.of(config), available)
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_layers_stay_dequantised_only_in_a_gpus_spare_memory(gibibytes, spec, le
     ],
 )
 def test_padding_is_expected_where_the_config_rules_out_packing(settings, packed):
-    assert Shape.of(LLAMA_8B | settings).can_pack == packed
+    assert ModelShape.of(LLAMA_8B | settings).can_pack == packed
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import templates
 from qlorajob_trainer.data.formats import Content
 from qlorajob_trainer.data.templates import Span

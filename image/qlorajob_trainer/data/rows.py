@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 
 MAX_ROW_CHARACTERS = 2**24
 

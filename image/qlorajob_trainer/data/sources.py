@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import files
 from qlorajob_trainer.data.decoding import MAX_BYTES
 from qlorajob_trainer.data.rows import invalid

@@ -4,7 +4,7 @@ import dataclasses
 from enum import StrEnum
 from typing import Any
 
-from qlorajob.planning.shape import why_not_packed
+from qlorajob.sizing.shape import why_not_packed
 from qlorajob_trainer.forward import blocks, layouts
 from qlorajob_trainer.forward.objective import Objective
 from qlorajob_trainer.forward.trial import Trial

@@ -5,7 +5,7 @@ Trying each is safer than a list of models: a recurrent layer, unusual logits or
 
 import torch
 
-from qlorajob.planning import memory
+from qlorajob.sizing import memory
 from qlorajob_trainer.forward import blocks, fast_paths
 from qlorajob_trainer.forward.fast_paths import FastPath
 from qlorajob_trainer.forward.trial import Trial

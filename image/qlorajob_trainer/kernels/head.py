@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qlorajob.planning.memory import LOGIT_ROWS_AT_ONCE
+from qlorajob.sizing.memory import LOGIT_ROWS_AT_ONCE
 from qlorajob_trainer.kernels.patches import Patches, Unsuitable
 
 CrossEntropy = Callable[[Tensor, Tensor, float | None, bool], Tensor]

@@ -7,7 +7,7 @@ import time
 
 from qlorajob.api.plan import Owner
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.store import Store
 

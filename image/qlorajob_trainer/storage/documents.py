@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.store import Store
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qlorajob.api.plan import Owner, Place
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.claim import Claim
 from qlorajob_trainer.storage.documents import Document

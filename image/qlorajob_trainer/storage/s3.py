@@ -13,7 +13,7 @@ import botocore.exceptions
 
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.channel import Diagnosed
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import credentials
 
 _CONFIG = botocore.config.Config(

@@ -12,7 +12,7 @@ from qlorajob.cli import cluster
 from qlorajob.cli.errors import UsageError
 from qlorajob.controller.kube import ApiError, Kube
 from qlorajob.diagnosis import pods
-from qlorajob_supervisor.records import MARK
+from qlorajob_supervisor.protocol.records import MARK
 
 _RANK_PREFIX = re.compile(r"\[rank(\d+)\]: ?")
 

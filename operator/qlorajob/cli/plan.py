@@ -15,8 +15,8 @@ from qlorajob.cli.errors import UsageError
 from qlorajob.cli.volumes import job_with_volumes
 from qlorajob.local import machine
 from qlorajob.planning import advice
-from qlorajob.planning.shape import Shape, UnknownShape
 from qlorajob.planning.validation import validate
+from qlorajob.sizing.shape import ModelShape, UnknownShape
 
 _GIB = 2**30
 
@@ -30,7 +30,7 @@ def main(arguments: Namespace) -> int:
             available = int(quantity.amount(arguments.gpu_memory.removesuffix("B")))
             if available < 2**20:
                 raise UsageError("--gpu-memory needs a unit, as in 24Gi")
-            shape = Shape.of(_config(spec, volumes))
+            shape = ModelShape.of(_config(spec, volumes))
         except (machine.CannotRunHere, UnknownShape) as error:
             raise UsageError(str(error)) from error
         except ValueError as error:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from qlorajob_supervisor import records
+from qlorajob_supervisor.protocol import records
 
 _LONGEST_LINE = 4000
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]|\x1b\][^\x07\x1b]{0,300}(?:\x07|\x1b\\)|[\x00\x08\ufeff]")

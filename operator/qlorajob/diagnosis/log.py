@@ -11,7 +11,7 @@ from qlorajob.diagnosis.incidents import Exit, Incident, Kind
 from qlorajob.diagnosis.progress import ProgressReader
 from qlorajob.diagnosis.records import Record
 from qlorajob.diagnosis.tracebacks import Assembler
-from qlorajob_supervisor.records import MARK
+from qlorajob_supervisor.protocol.records import MARK
 
 _WARNING = re.compile(
     r"\[?[WI]\d{3,4} |\[[WI] |.{0,300}?(?:\w*Warning\b|\bWARNING\b|\bINFO\b|\bDEBUG\b|(?<!NCCL )\bWARN\b|[Rr]etrying)"

@@ -6,7 +6,7 @@ from pydantic import Field, ValidationError
 
 from qlorajob.api.base import Model
 from qlorajob.api.status import Correction, DroppedOptimisation, Result
-from qlorajob_supervisor import records
+from qlorajob_supervisor.protocol import records
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 

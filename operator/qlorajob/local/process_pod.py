@@ -10,7 +10,7 @@ from pathlib import Path
 import qlorajob_supervisor
 from qlorajob.diagnosis import log
 from qlorajob.diagnosis.pods import Pod
-from qlorajob_supervisor.records import MARK
+from qlorajob_supervisor.protocol.records import MARK
 
 SUPERVISOR_FOLDER = Path(qlorajob_supervisor.__file__).parent
 _TAIL_BYTES = 2**20

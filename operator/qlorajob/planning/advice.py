@@ -5,9 +5,10 @@ from typing import Any
 
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.spec import Spec
-from qlorajob.planning import fitting, memory, resolve
+from qlorajob.planning import resolve
 from qlorajob.planning.checks import check
-from qlorajob.planning.shape import Shape
+from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.shape import ModelShape
 
 Changes = dict[str, Any]
 """New values, by path below `spec`."""
@@ -15,7 +16,7 @@ Changes = dict[str, Any]
 _SHORTEST_LENGTH = 256
 
 
-def fit(spec: Spec, shape: Shape, available: int) -> fitting.Fit:
+def fit(spec: Spec, shape: ModelShape, available: int) -> fitting.Fit:
     """As if every example had the maximum length. The pod knows the real ones."""
     plan = resolve.plan(spec, resolve.locations(spec, str))
     assert plan
@@ -26,7 +27,7 @@ def fit(spec: Spec, shape: Shape, available: int) -> fitting.Fit:
     return fitting.choose(work, [length] * fitting.examples_per_rank(plan), available)
 
 
-def cheapest_change(spec: Spec, shape: Shape, available: int) -> Changes | None:
+def cheapest_change(spec: Spec, shape: ModelShape, available: int) -> Changes | None:
     for changes in _candidates(spec):
         if fit(_changed(spec, changes), shape, available).fits:
             # Only what is needed: an earlier, cheaper step may have become idle.

@@ -5,8 +5,8 @@ import time
 import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
-from qlorajob.planning import fitting, memory
-from qlorajob.planning.shape import Shape
+from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.shape import ModelShape
 from qlorajob_trainer import adapter
 from qlorajob_trainer.forward import blocks
 from qlorajob_trainer.kernels.linear4bit import AdapterCasts
@@ -25,7 +25,7 @@ def one_step(options):
     adapted = in_process.load(folder, dtype, DEVICE)
     with in_process.selected(adapted, dtype, inputs.MEAN_LENGTH, gpu_kernels=ON_GPU) as selection:
         plan = in_process.plan_of(training={"microBatchSize": 16}, distributed={"gpusPerPod": int(ON_GPU)})
-        work = memory.Workload(Shape.of(adapted.config.to_dict()), plan, dtype.itemsize, selection.paths)
+        work = memory.Workload(ModelShape.of(adapted.config.to_dict()), plan, dtype.itemsize, selection.paths)
         fit = fitting.choose(work, [len(each.tokens) for each in examples], available)
         blocks.checkpoint_first(adapted.train(), fit.checkpointed_layers, selection.patches)
         selection.keep_dequantised(fit.dequantised_layers)

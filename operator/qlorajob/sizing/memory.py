@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qlorajob.api.plan import Plan
-from qlorajob.planning.shape import Shape
+from qlorajob.sizing.shape import ModelShape
 
 # A GPU needs more rows than a CPU to hide the time that reading the weight takes.
 LOGIT_ROWS_AT_ONCE = {"cuda": 512, "cpu": 128}
@@ -42,7 +42,7 @@ class Paths:
     fused_activations: bool = False
 
     @classmethod
-    def expected(cls, shape: Shape, plan: Plan, width: int) -> "Paths":
+    def expected(cls, shape: ModelShape, plan: Plan, width: int) -> "Paths":
         """Those that the trainer will probably choose. It knows once it has tried them on the loaded model."""
         trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
         on_gpu = plan.device == "cuda"
@@ -63,7 +63,7 @@ class Paths:
 class Workload:
     """What a rank computes, and how."""
 
-    shape: Shape
+    shape: ModelShape
     plan: Plan
     width: int
     """The compute dtype's bytes."""
@@ -110,7 +110,7 @@ def estimate(work: Workload, lengths: Sequence[int], checkpointed_layers: int, d
     return Estimate(parts, weights + constants + runtime + mapped_files + 2 * largest_layer * 4)
 
 
-def _adapter_bytes(shape: Shape, plan: Plan, width: int, freed_after_a_pass: int) -> int:
+def _adapter_bytes(shape: ModelShape, plan: Plan, width: int, freed_after_a_pass: int) -> int:
     targets = {name.rpartition(".")[2] for name in plan.lora.target_modules}
     adapted = (
         sum(widths) for name, widths in shape.projections.items() if targets & {"all-linear", *_PROJECTIONS[name]}

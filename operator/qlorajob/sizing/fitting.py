@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qlorajob.api.plan import Plan
-from qlorajob.planning import memory
+from qlorajob.sizing import memory
 
 # Below the first a device is poorly used, and above the second a larger pass gains nothing.
 _EFFICIENT_TOKENS, _AMPLE_TOKENS = 2048, {"cuda": 16_384, "cpu": 4096}

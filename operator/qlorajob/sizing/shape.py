@@ -32,7 +32,7 @@ def _short_rope_length(settings: Mapping[str, Any]) -> int | None:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     layers: int
     hidden: int
     vocabulary: int
@@ -61,7 +61,7 @@ class Shape:
         return self.short_rope_length is not None and length > self.short_rope_length
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Shape":
+    def of(cls, config: Mapping[str, Any]) -> "ModelShape":
         settings = {**config, **(config.get("text_config") or {})}
 
         def number(*names: str, default: int | None = None) -> int:
