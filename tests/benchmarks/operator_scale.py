@@ -24,7 +24,7 @@ from qlorajob.api.status import Status
 from qlorajob.controller import effects
 from qlorajob.controller.kube import Kube
 from qlorajob.controller.operator import WORKERS
-from qlorajob.lifecycle import launching, story
+from qlorajob.lifecycle import events, launching
 from qlorajob.lifecycle.decide import decide
 from qlorajob.lifecycle.model import Observed
 from qlorajob.planning.validation import validate
@@ -67,11 +67,11 @@ async def bare_client(cluster, count):
     for job in cluster.get("qlj")["items"]:
         status = decide(job, Status(), Observed(), ClusterDefaults(), now).status
         children = launching.cluster_objects(validate(job, status), 1, ClusterDefaults())
-        writes.append((job, status.to_wire(), next(story.between(Status(), status)), children))
+        writes.append((job, status.to_wire(), next(events.between(Status(), status)), children))
 
     async def write(item):
-        job, status, happening, children = item
-        await effects.announce(kube, await kube.replace_status(job, status), happening, now)
+        job, status, event, children = item
+        await effects.record_event(kube, await kube.replace_status(job, status), event, now)
         await effects.create_all(kube, children)
 
     with watching_jobs(cluster, count) as wait_for_all:

@@ -3,14 +3,14 @@ from datetime import timedelta
 import pytest
 
 from qlorajob.diagnosis.pods import Note, Pod
-from qlorajob.lifecycle.model import Abort, Close, Delete, Expire, Gang, Launch
+from qlorajob.lifecycle.model import AbortPod, DeletePod, ExpirePod, Gang, StartAttempt, StopCreatingPods
 from tests.support import logs
 from tests.support.lifecycle import COMPLETE, SEGFAULT, START, Job, ended, idle, progress, running
 
 
 def test_a_job_is_ready_at_its_first_step_and_complete_with_the_trainers_record():
     job = Job()
-    assert (job.first, job.status.phase, job.conditions) == ([Launch(1)], "Pending", {"Reconciling"})
+    assert (job.first, job.status.phase, job.conditions) == ([StartAttempt(1)], "Pending", {"Reconciling"})
     job.see(running(0, progress(0, fromStep=0)), running(1))
     assert (job.status.phase, job.conditions) == ("Running", {"Reconciling"})
     job.see(running(0, progress(1)), running(1))
@@ -28,7 +28,7 @@ def test_nothing_new_means_no_new_status():
 
 
 def test_a_launch_that_a_crash_cut_short_is_made_again():
-    assert Job().see(gang=None) == [Launch(1)]
+    assert Job().see(gang=None) == [StartAttempt(1)]
 
 
 @pytest.mark.parametrize(("script", "phase"), [(None, "Restarting"), ({"uri": "file:///a.py"}, "Succeeded")])
@@ -61,12 +61,12 @@ def test_a_bad_edit_of_pod_spares_the_running_attempt_and_stops_the_next():
 def test_survivors_are_asked_to_stop_and_then_made_to_while_the_verdict_stands():
     job = Job(training={"microBatchSize": 8})
     culprit, survivor = ended(1, logs.crashed(logs.OUT_OF_MEMORY, 1)), running(0)
-    assert job.see(survivor, culprit) == [Abort(survivor)]
+    assert job.see(survivor, culprit) == [AbortPod(survivor)]
     assert "spec.training.microBatchSize (now 8)" in job.status.failure.fix
     verdict = job.status
     asked = running(0, abort_requested_at=job.now)
     assert job.see(asked, culprit) == []
-    assert job.see(asked, culprit, after=10) == [Expire(asked)]
+    assert job.see(asked, culprit, after=10) == [ExpirePod(asked)]
     assert job.see(ended(0, SEGFAULT), culprit) == []
     assert job.status == verdict
 
@@ -91,14 +91,14 @@ def test_an_obstacle_shows_at_once_and_fails_the_job_at_the_start_timeout():
     pods = [running(0), Pod("pod1", 1, waiting=Note("Unschedulable", "0/2 nodes: Insufficient nvidia.com/gpu"))]
     job.see(*pods)
     assert (job.status.phase, job.status.reason) == ("Pending", "Unschedulable")
-    assert job.see(*pods, after=1800) == [Delete(pods[1]), Abort(pods[0])]
+    assert job.see(*pods, after=1800) == [DeletePod(pods[1]), AbortPod(pods[0])]
     assert (job.status.phase, job.status.failure.pod) == ("Failed", "pod1")
 
 
 def test_a_job_that_still_owes_pods_is_closed():
     job = Job()
     actions = job.see(gang=Gang(may_create_pods=True), warnings=[Note("FailedCreate", "exceeded quota")], after=1800)
-    assert (actions, job.status.reason) == ([Close(1)], "PodRejected")
+    assert (actions, job.status.reason) == ([StopCreatingPods(1)], "PodRejected")
 
 
 def test_a_hang_needs_every_pod_to_be_idle_for_the_whole_timeout():
@@ -135,16 +135,18 @@ def test_a_silent_node_explains_a_hang_and_its_pod_is_not_waited_for():
     assert job.status.phase == "Running"
     job.see(running(0, [idle(0, 600, True)]), lost)
     assert job.status.reason == "NodeLost"
-    assert job.see(ended(0), lost, after=5) == [Delete(lost)]
-    assert job.see(ended(0), running(1, node_silent=True, deleted_by=job.now + timedelta(seconds=120))) == [Launch(2)]
+    assert job.see(ended(0), lost, after=5) == [DeletePod(lost)]
+    assert job.see(ended(0), running(1, node_silent=True, deletion_deadline=job.now + timedelta(seconds=120))) == [
+        StartAttempt(2)
+    ]
 
 
 def test_an_evicted_pod_keeps_its_peers_while_it_saves_and_costs_no_retry():
     job = Job(failurePolicy={"maxRetries": 0})
-    evicted = running(1, deleted_by=START + timedelta(seconds=120), disruption=Note("EvictionByEvictionAPI"))
+    evicted = running(1, deletion_deadline=START + timedelta(seconds=120), disruption=Note("EvictionByEvictionAPI"))
     assert (job.see(running(0), evicted), job.status.phase, job.status.reason) == ([], "Restarting", "Evicted")
-    assert job.see(running(0)) == [Abort(running(0))]
-    assert job.see(ended(0), after=5) == [Launch(2)]
+    assert job.see(running(0)) == [AbortPod(running(0))]
+    assert job.see(ended(0), after=5) == [StartAttempt(2)]
 
 
 def test_a_pod_that_vanished_unseen_was_taken_away():
@@ -155,14 +157,14 @@ def test_a_pod_that_vanished_unseen_was_taken_away():
 
 def test_the_same_crash_at_the_same_step_is_not_tried_a_third_time():
     job = Job()
-    assert job.fail_and_wait(progress(4) + SEGFAULT) == [Launch(2)]
-    assert job.fail_and_wait(progress(5) + SEGFAULT) == [Launch(3)]
+    assert job.fail_and_wait(progress(4) + SEGFAULT) == [StartAttempt(2)]
+    assert job.fail_and_wait(progress(5) + SEGFAULT) == [StartAttempt(3)]
     assert (job.fail_and_wait(progress(5) + SEGFAULT), job.status.phase) == ([], "Failed")
 
 
 def test_retries_run_out_unless_a_checkpoint_is_made():
     job = Job(failurePolicy={"maxRetries": 1})
     cut = logs.crashed("OSError: Consistency check failed: file should be of size 9", 1)
-    assert job.fail_and_wait(cut) == [Launch(2)]
-    assert job.fail_and_wait(progress(5, fromStep=0, checkpointStep=4) + cut) == [Launch(3)]
+    assert job.fail_and_wait(cut) == [StartAttempt(2)]
+    assert job.fail_and_wait(progress(5, fromStep=0, checkpointStep=4) + cut) == [StartAttempt(3)]
     assert (job.fail_and_wait(cut), job.status.reason) == ([], "HubUnreachable")

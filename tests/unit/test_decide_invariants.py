@@ -11,7 +11,17 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.status import Phase, Status
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle.decide import decide
-from qlorajob.lifecycle.model import Abort, Close, Delete, Expire, Gang, Launch, Observed, Remove, Stop
+from qlorajob.lifecycle.model import (
+    AbortPod,
+    DeleteAttempt,
+    DeletePod,
+    ExpirePod,
+    Gang,
+    Observed,
+    StartAttempt,
+    StopCreatingPods,
+    StopPod,
+)
 from tests.support import logs
 from tests.support.jobs import manifest
 from tests.support.lifecycle import COMPLETE, SEGFAULT, START, progress
@@ -66,7 +76,8 @@ class Cluster(RuleBasedStateMachine):
         if how == "vanishes" and self.pods.pop(index, None):
             self.gang = dataclasses.replace(self.gang, failed_indexes=self.gang.failed_indexes | {index})
         self.change(
-            index, **({"deleted_by": self.now + timedelta(seconds=120)} if how == "evicted" else {"node_silent": True})
+            index,
+            **({"deletion_deadline": self.now + timedelta(seconds=120)} if how == "evicted" else {"node_silent": True}),
         )
 
     @rule(suspend=st.booleans())
@@ -117,20 +128,20 @@ class Cluster(RuleBasedStateMachine):
 
     def perform(self, action):
         match action:
-            case Launch(attempt) if attempt != self.launched:
-                assert all(pod.deleted_by for pod in self.pods.values() if pod.alive), "two attempts at once"
+            case StartAttempt(attempt) if attempt != self.launched:
+                assert all(pod.deletion_deadline for pod in self.pods.values() if pod.alive), "two attempts at once"
                 assert not (self.gang and self.gang.may_create_pods), "the last attempt can still start pods"
                 self.launched, self.pods = attempt, {}
                 self.gang = Gang(may_create_pods=True, in_queue=self.in_queue, suspended=self.in_queue)
-            case Abort(pod):
+            case AbortPod(pod):
                 self.change(pod.index, abort_requested_at=self.now)
-            case Expire(pod) | Stop(pod):
+            case ExpirePod(pod) | StopPod(pod):
                 self.change(pod.index, has_deadline=True)
-            case Delete(pod):
-                self.change(pod.index, deleted_by=self.now + timedelta(seconds=120))
-            case Close():
+            case DeletePod(pod):
+                self.change(pod.index, deletion_deadline=self.now + timedelta(seconds=120))
+            case StopCreatingPods():
                 self.gang = dataclasses.replace(self.gang, may_create_pods=False)
-            case Remove():
+            case DeleteAttempt():
                 self.gang, self.pods = None, {}
 
     def teardown(self):

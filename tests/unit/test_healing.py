@@ -7,9 +7,9 @@ import pytest
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.plan import Plan
 from qlorajob.diagnosis.pods import Note, Pod
-from qlorajob.lifecycle import story
+from qlorajob.lifecycle import events
 from qlorajob.lifecycle.launching import cluster_objects
-from qlorajob.lifecycle.model import Delete, Gang, Launch, Remove, Stop
+from qlorajob.lifecycle.model import DeleteAttempt, DeletePod, Gang, StartAttempt, StopPod
 from qlorajob.planning.validation import validate
 from qlorajob.sizing import fitting, memory
 from qlorajob.sizing.shape import ModelShape
@@ -68,7 +68,7 @@ def test_a_dropped_fast_path_is_in_the_status_and_is_told_once():
     for step in (0, 1):
         before = job.status
         job.see(running(0, progress(step, optimisationsDropped=dropped)), running(1))
-        told += [each.message for each in story.between(before, job.status) if each.reason == "OptimisationDropped"]
+        told += [each.message for each in events.between(before, job.status) if each.reason == "OptimisationDropped"]
     assert told == ["The job trains without packing, as it said [redacted]."]
     assert job.status.to_wire()["optimisationsDropped"] == [{"name": "packing", "reason": "it said [redacted]"}]
 
@@ -108,7 +108,7 @@ def test_a_bad_node_is_avoided_in_every_term_and_is_the_cause_if_no_other_has_ro
     required = "requiredDuringSchedulingIgnoredDuringExecution"
     job = Job(pod={"affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}}})
     pods = ended(0, logs.crashed(logs.PEER_LOST), node="good"), ended(1, BAD_GPU, node="bad")
-    assert job.see(*pods) + job.see(*pods, after=5) == [Launch(2)]
+    assert job.see(*pods) + job.see(*pods, after=5) == [StartAttempt(2)]
     elsewhere = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["bad"]}]}
     assert next_attempt(job)[1]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"] == [
         t | elsewhere for t in terms
@@ -131,7 +131,7 @@ def test_no_node_is_blamed_where_every_pod_fails_alike():
 def test_a_missing_gpu_gets_one_other_node():
     job = Job(distributed={"pods": 1})
     job.see(ended(0, NO_GPU, node="a"))
-    assert job.see(ended(0, NO_GPU, node="a"), after=5) == [Launch(2)]
+    assert job.see(ended(0, NO_GPU, node="a"), after=5) == [StartAttempt(2)]
     job.see(ended(0, NO_GPU, node="b"))
     assert (job.status.phase, job.status.remedies.avoided_nodes) == ("Failed", ["a"])
 
@@ -140,13 +140,13 @@ def test_suspension_saves_stops_and_resumes_at_no_cost_even_if_it_is_taken_back_
     job = Job(failurePolicy={"maxRetries": 0})
     job.manifest["spec"]["suspend"] = True
     pods = running(0, progress(3)), Pod("pod1", 1)
-    assert job.see(*pods) == [Stop(pods[0]), Delete(pods[1])]
+    assert job.see(*pods) == [StopPod(pods[0]), DeletePod(pods[1])]
     job.manifest["spec"]["suspend"] = False
     assert job.see(running(0, has_deadline=True), after=60) == []
     stopped = ended(0, progress(4, checkpointStep=4), code=143)
     job.see(stopped)
     assert (job.status.attempts[0].checkpoint_step, job.status.attempts[0].failure) == (4, None)
-    assert job.see(stopped, after=5) == [Launch(2)]
+    assert job.see(stopped, after=5) == [StartAttempt(2)]
 
 
 def test_a_job_that_is_suspended_from_the_start_makes_nothing_and_holds_no_sync():
@@ -162,8 +162,8 @@ def test_time_in_a_queue_counts_against_no_limit_and_preemption_replaces_the_job
     assert (job.status.phase, job.status.reason, job.conditions) == ("Suspended", "Queued", {"Suspended"})
     assert job.see(gang=Gang(may_create_pods=True, in_queue=True), after=9000) == []
     job.see(running(0), running(1))
-    assert (job.see(gang=IN_QUEUE), job.status.reason) == ([Remove(1)], "Preempted")
-    assert job.see(gang=None, after=5) == [Launch(2)]
+    assert (job.see(gang=IN_QUEUE), job.status.reason) == ([DeleteAttempt(1)], "Preempted")
+    assert job.see(gang=None, after=5) == [StartAttempt(2)]
 
 
 def test_the_time_limit_spans_attempts_and_lets_the_pods_save():
@@ -171,7 +171,7 @@ def test_the_time_limit_spans_attempts_and_lets_the_pods_save():
     job.see(running(0), running(1), after=59)
     job.fail_and_wait(SEGFAULT)
     assert job.see(running(0), running(1), after=39) == []
-    assert job.see(running(0), running(1)) == [Stop(running(0)), Stop(running(1))]
+    assert job.see(running(0), running(1)) == [StopPod(running(0)), StopPod(running(1))]
     job.see(ended(0, code=143), ended(1, code=143))
     assert (job.status.phase, job.status.reason) == ("Failed", "DeadlineExceeded")
 
@@ -182,10 +182,10 @@ def test_children_go_after_their_time_to_live_and_once_their_attempt_is_forgotte
         job.see(running(0), running(1))
         job.see(gang=None)
         job.see(gang=None, after=600)
-    assert job.see(running(0), running(1), kept=[1, 2, 11]) == [Remove(1)]
+    assert job.see(running(0), running(1), kept=[1, 2, 11]) == [DeleteAttempt(1)]
     pods = ended(0, COMPLETE, code=0), ended(1, code=0)
     assert job.see(*pods, kept=[2, 11]) + job.see(*pods, kept=[2, 11], after=59) == []
-    assert job.see(*pods, kept=[2, 11]) == [Remove(2), Remove(11)]
+    assert job.see(*pods, kept=[2, 11]) == [DeleteAttempt(2), DeleteAttempt(11)]
 
 
 @pytest.mark.parametrize(

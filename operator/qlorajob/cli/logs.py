@@ -17,7 +17,7 @@ from qlorajob_supervisor.protocol.records import MARK
 _RANK_PREFIX = re.compile(r"\[rank(\d+)\]: ?")
 
 
-class Line(NamedTuple):
+class RankLine(NamedTuple):
     time: str
     ranks: range
     """Those that may have written it."""
@@ -38,7 +38,7 @@ def main(arguments: Namespace) -> int:
             raise UsageError(f"attempt {attempt} of {arguments.name} has no pod that has started and still exists")
         count = Distributed.model_validate(job["spec"]["distributed"]).ranks_per_pod
 
-        async def read(pod: pods.Pod) -> Iterator[Line]:
+        async def read(pod: pods.Pod) -> Iterator[RankLine]:
             try:
                 log = await kube.dated_log(namespace, pod.name, arguments.tail)
             except ApiError as error:
@@ -54,12 +54,12 @@ def main(arguments: Namespace) -> int:
     return cluster.run(arguments, show)
 
 
-def lines(log: bytes, ranks: range) -> Iterator[Line]:
+def lines(log: bytes, ranks: range) -> Iterator[RankLine]:
     """Without the supervisor's records, and with only the last state of a progress bar."""
     for dated in log.decode(errors="replace").split("\n")[:-1]:
         time, _, text = dated.partition(" ")
         text = text.rstrip("\r").rpartition("\r")[2]
         if prefix := _RANK_PREFIX.match(text):
-            yield Line(time, range(int(prefix[1]), int(prefix[1]) + 1), text[prefix.end() :])
+            yield RankLine(time, range(int(prefix[1]), int(prefix[1]) + 1), text[prefix.end() :])
         elif not text.startswith(MARK):
-            yield Line(time, ranks, text)
+            yield RankLine(time, ranks, text)

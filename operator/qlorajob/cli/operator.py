@@ -20,7 +20,7 @@ def main(arguments: Namespace) -> int:
     namespace, _, name = (arguments.lease or "").partition("/")
     if arguments.lease and not (namespace and name):
         raise UsageError(f"--lease takes NAMESPACE/NAME, not {arguments.lease}")
-    options = operator.Options(
+    options = operator.OperatorOptions(
         defaults=defaults_in(arguments.defaults),
         namespaces=arguments.namespace,
         lease=(namespace, name) if arguments.lease else None,
@@ -35,7 +35,7 @@ def main(arguments: Namespace) -> int:
         raise UsageError(f"cannot reach a cluster: {error}") from error
     except ApiError as error:
         raise UsageError(f"cannot list QLoraJobs; is the chart installed? {error}") from error
-    except operator.LostTheLease:
+    except operator.LeaseLost:
         logging.error("The Lease could not be renewed. Stopping, so that another replica can take over")
         return 1
     return 0

@@ -6,7 +6,7 @@ from qlorajob.api.status import Phase, Status
 from qlorajob.cli import text
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.volumes import job_with_volumes
-from qlorajob.lifecycle import story
+from qlorajob.lifecycle import events
 from qlorajob.local.machine import CannotRunHere
 from qlorajob.local.runner import Runner
 
@@ -25,9 +25,9 @@ def main(arguments: Namespace) -> int:
 def _show_change(before: Status, after: Status) -> None:
     if after.progress and after.progress.step != (before.progress.step if before.progress else None):
         print(text.progress(after.progress), file=sys.stderr)
-    for happening in story.between(before, after):
-        if not after.finished or happening.reason in after.corrections:  # the summary tells the end
-            print(f"{happening.reason}: {happening.message}", file=sys.stderr)
+    for event in events.between(before, after):
+        if not after.finished or event.reason in after.corrections:  # the summary tells the end
+            print(f"{event.reason}: {event.message}", file=sys.stderr)
 
 
 def _show_output(pod: str, line: str) -> None:

@@ -49,7 +49,7 @@ def ending(status: Status) -> str:
     return words
 
 
-def account(status: Status) -> str:
+def explanation(status: Status) -> str:
     if status.phase is None:
         return "The operator has not seen this job yet."
     parts = [ending(status), progress(status.progress) if status.progress and not status.finished else ""]

@@ -9,15 +9,23 @@ from typing import Any
 
 from qlorajob.api import names
 from qlorajob.controller.kube import ApiError, Kube, Object
-from qlorajob.lifecycle.model import Abort, Close, Delete, Ending, Expire, Remove, Stop
-from qlorajob.lifecycle.story import Happening
+from qlorajob.lifecycle.events import Event
+from qlorajob.lifecycle.model import (
+    AbortPod,
+    DeleteAttempt,
+    DeletePod,
+    ExpirePod,
+    StopCreatingPods,
+    StopPod,
+    TeardownAction,
+)
 
 logger = logging.getLogger(__name__)
 
 _EVENT_MESSAGE_LENGTH = 1024
 
 
-class Refused(Exception):
+class CreationRefused(Exception):
     """The cluster will not have an object: a quota, a policy, or a name that is taken."""
 
 
@@ -28,28 +36,28 @@ async def create_all(kube: Kube, objects: list[Object]) -> None:
             await kube.create(item)
         except ApiError as error:
             if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY):
-                raise Refused(error.message) from error
+                raise CreationRefused(error.message) from error
             if error.status != HTTPStatus.CONFLICT:
                 raise
             existing = await kube.get(kind, metadata["namespace"], metadata["name"])
             if existing["metadata"].get("labels", {}).get(names.UID_LABEL) != metadata["labels"][names.UID_LABEL]:
-                raise Refused(f"the {kind} {metadata['name']} exists and belongs to something else") from error
+                raise CreationRefused(f"the {kind} {metadata['name']} exists and belongs to something else") from error
 
 
-async def stop(kube: Kube, job: Mapping[str, Any], action: Ending, now: datetime) -> None:
+async def tear_down(kube: Kube, job: Mapping[str, Any], action: TeardownAction, now: datetime) -> None:
     namespace = job["metadata"]["namespace"]
     match action:
-        case Abort(pod):
+        case AbortPod(pod):
             annotations = {names.ABORT_ANNOTATION: now.isoformat()}
             await kube.patch("Pod", namespace, pod.name, {"metadata": {"annotations": annotations}})
-        case Expire(pod) | Stop(pod):
+        case ExpirePod(pod) | StopPod(pod):
             await kube.patch("Pod", namespace, pod.name, {"spec": {"activeDeadlineSeconds": 1}})
-        case Delete(pod):
+        case DeletePod(pod):
             await kube.delete("Pod", namespace, pod.name, pod.uid)
-        case Close(attempt):
+        case StopCreatingPods(attempt):
             name = names.attempt_name(job["metadata"]["name"], attempt)
             await kube.patch("Job", namespace, name, {"spec": {"parallelism": 0}})
-        case Remove(attempt):
+        case DeleteAttempt(attempt):
             # The Job last: while it is there, this is asked for again.
             for kind in ("ConfigMap", "Service", "Job"):
                 await _delete_own(kube, job, kind, names.attempt_name(job["metadata"]["name"], attempt))
@@ -66,13 +74,13 @@ async def _delete_own(kube: Kube, job: Mapping[str, Any], kind: str, name: str) 
             await kube.delete(kind, metadata["namespace"], name, metadata["uid"])
 
 
-async def announce(kube: Kube, job: Mapping[str, Any], happening: Happening, now: datetime) -> None:
+async def record_event(kube: Kube, job: Mapping[str, Any], event: Event, now: datetime) -> None:
     metadata = job["metadata"]
-    logger.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], happening.reason, happening.message)
+    logger.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], event.reason, event.message)
     # Named by what it tells, so that an obstacle that comes and goes is told once an attempt.
-    identity = f"{metadata['uid']} {job['status'].get('attempt')} {happening.reason} {job['status']['phase']}"
+    identity = f"{metadata['uid']} {job['status'].get('attempt')} {event.reason} {job['status']['phase']}"
     subject = {"apiVersion": names.API_VERSION, "kind": names.KIND}
-    event = {
+    body = {
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {
@@ -80,16 +88,16 @@ async def announce(kube: Kube, job: Mapping[str, Any], happening: Happening, now
             "namespace": metadata["namespace"],
         },
         "involvedObject": subject | {key: metadata[key] for key in ("name", "namespace", "uid")},
-        "type": "Warning" if happening.is_warning else "Normal",
-        "reason": happening.reason,
-        "message": happening.message[:_EVENT_MESSAGE_LENGTH],
+        "type": "Warning" if event.is_warning else "Normal",
+        "reason": event.reason,
+        "message": event.message[:_EVENT_MESSAGE_LENGTH],
         "source": {"component": "qlorajob"},
         "firstTimestamp": now.isoformat(),
         "lastTimestamp": now.isoformat(),
         "count": 1,
     }
     try:
-        await kube.create(event)
+        await kube.create(body)
     except ApiError as error:
         if error.status != HTTPStatus.CONFLICT:
             logger.warning("Cannot record the event: %s", error)

@@ -16,7 +16,7 @@ _GIVE_UP_SECONDS = 10
 _RETRY_SECONDS = 2
 
 
-class Election:
+class LeaderElection:
     def __init__(self, kube: Kube, namespace: str, name: str, identity: str) -> None:
         self._kube, self._namespace, self._name, self._identity = kube, namespace, name, identity
         self._seen: Object = {}

@@ -24,7 +24,7 @@ _FRESH_SECONDS = POLL.total_seconds() * 0.9
 
 
 @dataclasses.dataclass(frozen=True)
-class _Reading:
+class _CachedLog:
     log: log.Log
     circumstances: tuple[object, ...]
     at: float
@@ -35,12 +35,12 @@ class Observer:
 
     def __init__(self, kube: Kube, namespace: str) -> None:
         self._kube, self._namespace = kube, namespace
-        self._readings: dict[tuple[str, int], _Reading] = {}
+        self._readings: dict[tuple[str, int], _CachedLog] = {}
         self._warnings: dict[str, tuple[float, list[Note]]] = {}
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
 
     async def observe(self, attempt: Attempt, batch_job: BatchJob | None, pods: list[Pod]) -> Observed:
-        leader = assess.lead(pods)
+        leader = assess.lead_pod(pods)
         gang = batch_job.as_gang(pods) if batch_job else None
         failures = sum(pod.failed for pod in pods)
         read = [await self._with_log(pod, _PROGRESS_LINES if pod is leader else 0, failures) for pod in pods]
@@ -63,7 +63,7 @@ class Observer:
             tail = await self._tail(pod, lines) if lines else b""
             # The termination message repeats what matters, and outlives a log that was rotated or lost.
             ending = pod.ending.message.encode(errors="replace") if pod.ending else b""
-            reading = _Reading(await asyncio.to_thread(log.read, [tail, b"\n", ending]), circumstances, started_at)
+            reading = _CachedLog(await asyncio.to_thread(log.read, [tail, b"\n", ending]), circumstances, started_at)
             self._readings[pod.uid, lines] = reading
         return dataclasses.replace(pod, log=reading.log)
 

@@ -14,7 +14,7 @@ from aiohttp import web
 from qlorajob.api import names
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.controller.cache import Cache
-from qlorajob.controller.election import Election
+from qlorajob.controller.election import LeaderElection
 from qlorajob.controller.kube import Kube
 from qlorajob.controller.metrics import Metrics
 from qlorajob.controller.queue import WorkQueue
@@ -24,12 +24,12 @@ from qlorajob.controller.watches import Watches
 WORKERS = 16
 
 
-class LostTheLease(Exception):
+class LeaseLost(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Options:
+class OperatorOptions:
     defaults: ClusterDefaults
     namespaces: Sequence[str]
     """Empty: all."""
@@ -37,7 +37,7 @@ class Options:
     address: tuple[str | None, int] | None
 
 
-async def run(options: Options) -> None:
+async def run(options: OperatorOptions) -> None:
     stop, cache = asyncio.Event(), Cache()
     for number in (signal.SIGTERM, signal.SIGINT):  # kopf takes them over once it runs
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -51,7 +51,7 @@ async def run(options: Options) -> None:
             await stack.enter_async_context(_serving(metrics, *options.address))
         duties: list[Awaitable[None]] = []
         if options.lease:
-            election = Election(kube, *options.lease, f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}")
+            election = LeaderElection(kube, *options.lease, f"{socket.gethostname()}_{uuid.uuid4().hex[:8]}")
             stack.push_async_callback(election.resign)
             await _first_of(election.win(), stop.wait())
             if stop.is_set():
@@ -68,9 +68,9 @@ async def _work(watches: Watches, queue: WorkQueue) -> None:
     await queue.serve(WORKERS)
 
 
-async def _fail_once_lost(election: Election) -> None:
+async def _fail_once_lost(election: LeaderElection) -> None:
     await election.until_lost()
-    raise LostTheLease
+    raise LeaseLost
 
 
 async def _first_of(*duties: Awaitable[object]) -> None:

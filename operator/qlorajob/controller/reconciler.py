@@ -14,9 +14,9 @@ from qlorajob.controller.kube import ApiError, Kube
 from qlorajob.controller.metrics import Metrics
 from qlorajob.controller.observer import Observer
 from qlorajob.diagnosis.pods import Note
-from qlorajob.lifecycle import launching, story
+from qlorajob.lifecycle import events, launching
 from qlorajob.lifecycle.decide import KEPT_ATTEMPTS, decide
-from qlorajob.lifecycle.model import POLL, Launch, Observed
+from qlorajob.lifecycle.model import POLL, Observed, StartAttempt
 from qlorajob.planning.validation import validate
 
 # A Job that the watch has not shown by then may have been deleted unseen.
@@ -24,7 +24,7 @@ _WATCH_LAG_SECONDS = 30
 
 
 @dataclasses.dataclass
-class _Memory:
+class _AttemptState:
     """About one attempt. It only saves requests: after a restart the same decisions follow without it."""
 
     attempt: int | None
@@ -36,7 +36,7 @@ class _Memory:
 class Reconciler:
     def __init__(self, kube: Kube, defaults: ClusterDefaults, cache: Cache, metrics: Metrics) -> None:
         self._kube, self._defaults, self._cache, self._metrics = kube, defaults, cache, metrics
-        self._memories: dict[str, _Memory] = {}
+        self._memories: dict[str, _AttemptState] = {}
         self._replaced_versions: dict[str, str] = {}
 
     async def reconcile(self, uid: str) -> float | None:
@@ -70,13 +70,13 @@ class Reconciler:
             if job["metadata"]["resourceVersion"] != version:
                 self._replaced_versions[uid] = version
             self._metrics.count(job["spec"], status, decision.status)
-        for happening in story.between(status, decision.status):
-            await effects.announce(self._kube, job, happening, now)
+        for event in events.between(status, decision.status):
+            await effects.record_event(self._kube, job, event, now)
         for action in decision.actions:
-            if isinstance(action, Launch):
+            if isinstance(action, StartAttempt):
                 await self._launch(job, decision.status, action.attempt)
             else:
-                await effects.stop(self._kube, job, action, now)
+                await effects.tear_down(self._kube, job, action, now)
         if decision.status.finished:
             self._memories.pop(uid, None)
         return None if decision.wake_after is None else decision.wake_after.total_seconds()
@@ -102,12 +102,12 @@ class Reconciler:
                 self._kube, launching.cluster_objects(validate(job, status), attempt, self._defaults)
             )
             memory.refusal = None
-        except effects.Refused as refusal:
+        except effects.CreationRefused as refusal:
             memory.refusal = Note("FailedCreate", str(refusal))
         memory.next_launch_at = time.monotonic() + (POLL.total_seconds() if memory.refusal else _WATCH_LAG_SECONDS)
 
-    def _memory(self, job: dict[str, Any], attempt: int | None) -> _Memory:
+    def _memory(self, job: dict[str, Any], attempt: int | None) -> _AttemptState:
         uid = job["metadata"]["uid"]
         if uid not in self._memories or self._memories[uid].attempt != attempt:
-            self._memories[uid] = _Memory(attempt, Observer(self._kube, job["metadata"]["namespace"]))
+            self._memories[uid] = _AttemptState(attempt, Observer(self._kube, job["metadata"]["namespace"]))
         return self._memories[uid]

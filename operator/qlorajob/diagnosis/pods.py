@@ -51,7 +51,7 @@ class Pod:
     """The kubelet's own word on the pod, such as an eviction for its use of disk."""
     waiting: Note | None = None
     disruption: Note | None = None
-    deleted_by: datetime | None = None
+    deletion_deadline: datetime | None = None
     """When its grace period ends, if it is being deleted."""
     node_silent: bool = False
     abort_requested_at: datetime | None = None
@@ -68,7 +68,7 @@ class Pod:
 
     @property
     def failed(self) -> bool:
-        return not self.succeeded and (not self.alive or self.deleted_by is not None)
+        return not self.succeeded and (not self.alive or self.deletion_deadline is not None)
 
     @property
     def _oom_killed(self) -> bool:
@@ -85,7 +85,7 @@ class Pod:
             return Suspect(Reason.DEPENDENCY_MISMATCH, Weight.KUBELET_FACT, detail=detail, evidence=[str(self.ending)])
         if self.node_silent:
             return Suspect(Reason.NODE_LOST, Weight.TAKEN_AWAY, evidence=[f"node {self.node} has stopped reporting"])
-        if self.deleted_by and not self.succeeded:
+        if self.deletion_deadline and not self.succeeded:
             note = self.disruption or Note("Deleted")
             return Suspect(_DISRUPTIONS.get(note.reason, Reason.EVICTED), Weight.TAKEN_AWAY, evidence=[str(note)])
         return None
@@ -149,7 +149,7 @@ def from_object(pod: Mapping[str, Any]) -> Pod:
         verdict=_note(status) if status.get("phase") == "Failed" else None,
         waiting=next((note for note in waits if note and start_obstacle(note)), None),
         disruption=_note(conditions["DisruptionTarget"]) if holds("DisruptionTarget") else None,
-        deleted_by=_time(metadata.get("deletionTimestamp")),
+        deletion_deadline=_time(metadata.get("deletionTimestamp")),
         # Only the node controller makes a pod unready while its containers are ready.
         node_silent="running" in state and holds("ContainersReady") and not holds("Ready"),
         abort_requested_at=_time(annotations.get(names.ABORT_ANNOTATION)),

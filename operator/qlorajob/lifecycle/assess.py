@@ -29,7 +29,7 @@ class Starting:
 
 
 @dataclass(frozen=True)
-class Working:
+class Running:
     pass
 
 
@@ -43,7 +43,7 @@ class Failed:
     verdict: Verdict
 
 
-State = Queued | Starting | Working | Succeeded | Failed
+State = Queued | Starting | Running | Succeeded | Failed
 
 
 def assess(spec: Spec, attempt: Attempt, observed: Observed, now: datetime) -> State:
@@ -78,17 +78,17 @@ def assess(spec: Spec, attempt: Attempt, observed: Observed, now: datetime) -> S
             found = verdict.diagnose_hang(pods)
         if found:
             return Failed(found)
-    return Working()
+    return Running()
 
 
-def lead(pods: list[Pod]) -> Pod | None:
+def lead_pod(pods: list[Pod]) -> Pod | None:
     """The pod whose log is followed. While it works the job is not hung, so the other logs can be left alone."""
     running = (pod for pod in pods if pod.started and pod.alive and not pod.node_silent)
     return min(running, key=lambda pod: pod.index, default=None)
 
 
 def needs_every_log(attempt: Attempt, observed: Observed) -> bool:
-    leader = lead(observed.pods)
+    leader = lead_pod(observed.pods)
     in_trouble = any(pod.failed for pod in observed.pods) or bool(_gone(attempt, observed))
     return in_trouble or bool(leader and "idle" in leader.log.latest)
 
@@ -98,7 +98,7 @@ def _gone(attempt: Attempt, observed: Observed) -> set[int]:
     return existed - {pod.index for pod in observed.pods}
 
 
-def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Working:
+def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Running:
     found = verdict.diagnose(pods)
     if gone and (found is None or found.suspect.weight > Weight.TAKEN_AWAY):
         return Failed(
@@ -109,7 +109,7 @@ def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Working:
     # A node is to blame only if the pods on the others do not fail alike.
     peers_matter = found.suspect.weight >= Weight.UNKNOWN_EXCEPTION or found.suspect.reason in NODE_FAULTS
     if peers_matter and first_end and any(pod.alive for pod in pods) and now < first_end + _WAIT_FOR_THE_CULPRIT:
-        return Working()
+        return Running()
     return Failed(found)
 
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from qlorajob.api.status import Condition, Phase, Status
 
 
-def summarise(
+def with_phase(
     status: Status, phase: Phase, message: str, now: datetime, *, reason: str | None = None, ready: bool = False
 ) -> Status:
     """kstatus reads Stalled as failed and Reconciling as in progress, so a sync waits for the risky start only."""

@@ -11,9 +11,9 @@ from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Attempt, Images, Phase, Status
 from qlorajob.diagnosis import verdict
 from qlorajob.diagnosis.suspects import Suspect, Weight
-from qlorajob.lifecycle import endings, following, retries, wind_down
-from qlorajob.lifecycle.conditions import summarise
-from qlorajob.lifecycle.model import POLL, Decision, Launch, Observed, Remove
+from qlorajob.lifecycle import active_attempt, outcomes, retries, teardown
+from qlorajob.lifecycle.conditions import with_phase
+from qlorajob.lifecycle.model import POLL, Decision, DeleteAttempt, Observed, StartAttempt
 from qlorajob.planning.findings import Finding, InvalidJob
 from qlorajob.planning.validation import validate
 
@@ -29,8 +29,8 @@ def decide(
     decision = Decision(status) if status.finished else _decide_unfinished(manifest, status, observed, defaults, now)
     status = decision.status
     if status.finished:
-        return _after_the_end(manifest, status, observed, now)
-    forgotten = [Remove(number) for number in observed.kept_attempts if number < status.attempts[0].number]
+        return _decide_finished(manifest, status, observed, now)
+    forgotten = [DeleteAttempt(number) for number in observed.kept_attempts if number < status.attempts[0].number]
     return dataclasses.replace(decision, actions=[*decision.actions, *forgotten])
 
 
@@ -43,25 +43,25 @@ def _decide_unfinished(
         return _decide_invalid(manifest, status, observed, invalid.findings, now)
     attempt = status.attempts[-1] if status.attempts else None
     if attempt and attempt.end_time is None:
-        return following.follow(job, observed, now)
-    if attempt and not wind_down.is_over(observed, now):
-        return Decision(status, wind_down.at_once(observed, attempt.number, now), POLL)
+        return active_attempt.decide(job, observed, now)
+    if attempt and not teardown.is_complete(observed, now):
+        return Decision(status, teardown.abort_actions(observed, attempt.number, now), POLL)
     return _between_attempts(job, defaults, now)
 
 
 def _between_attempts(job: QLoraJob, defaults: ClusterDefaults, now: datetime) -> Decision:
     status, limit = job.status, job.spec.active_deadline_seconds
-    if limit and endings.active_seconds(status, now) >= limit:
-        return Decision(endings.out_of_time(job.spec, status, now))
+    if limit and outcomes.active_seconds(status, now) >= limit:
+        return Decision(outcomes.deadline_exceeded(job.spec, status, now))
     if job.spec.suspend:
-        return Decision(summarise(status, Phase.SUSPENDED, "The job is suspended, and holds no GPUs.", now))
+        return Decision(with_phase(status, Phase.SUSPENDED, "The job is suspended, and holds no GPUs.", now))
     if (
         status.attempts
         and (end := status.attempts[-1].end_time)
         and now < (due := end + retries.delay(status.attempts))
     ):
         if status.attempts[-1].failure is None or status.phase is Phase.SUSPENDED:
-            status = summarise(status, Phase.RESTARTING, "The job is about to resume.", now)
+            status = with_phase(status, Phase.RESTARTING, "The job is about to resume.", now)
         return Decision(status, wake_after=due - now)
     number = (status.attempt or 0) + 1
     status = status.changed(
@@ -69,7 +69,7 @@ def _between_attempts(job: QLoraJob, defaults: ClusterDefaults, now: datetime) -
         attempts=[*status.attempts, Attempt(number=number, start_time=now)][-KEPT_ATTEMPTS:],
         images=status.images or Images(trainer=defaults.trainer_image, supervisor=defaults.supervisor_image),
     )
-    return Decision(following.waiting(status, None, now), [Launch(number)], POLL)
+    return Decision(active_attempt.waiting(status, None, now), [StartAttempt(number)], POLL)
 
 
 def _decide_invalid(
@@ -78,15 +78,17 @@ def _decide_invalid(
     attempt = status.attempts[-1] if status.attempts else None
     if attempt and attempt.end_time is None and observed.gang and all(f.path.startswith("spec.pod.") for f in findings):
         # A slip in `pod` concerns the next attempt. It must not cost this one its hours of work.
-        return following.follow(validate({**manifest, "spec": {**manifest["spec"], "pod": {}}}, status), observed, now)
+        return active_attempt.decide(
+            validate({**manifest, "spec": {**manifest["spec"], "pod": {}}}, status), observed, now
+        )
     detail = f"{findings[0]} (and {len(findings) - 1} more)" if findings[1:] else str(findings[0])
     suspect = Suspect(Reason.INVALID_SPEC, Weight.FATAL_CAUSE, detail=detail, evidence=[*map(str, findings)])
-    return Decision(endings.give_up(status, verdict.failure(verdict.Verdict(suspect), verdict.JobFacts()), now))
+    return Decision(outcomes.fail(status, verdict.failure(verdict.Verdict(suspect), verdict.JobFacts()), now))
 
 
-def _after_the_end(manifest: Mapping[str, Any], status: Status, observed: Observed, now: datetime) -> Decision:
-    if not wind_down.is_over(observed, now):
-        return Decision(status, wind_down.at_once(observed, status.attempt or 0, now), POLL)
+def _decide_finished(manifest: Mapping[str, Any], status: Status, observed: Observed, now: datetime) -> Decision:
+    if not teardown.is_complete(observed, now):
+        return Decision(status, teardown.abort_actions(observed, status.attempt or 0, now), POLL)
     # Read unvalidated, as a job that failed for its spec is cleaned up too. The API server has checked its type.
     ttl = manifest["spec"].get("ttlSecondsAfterFinished") if observed.kept_attempts else None
     if ttl is None:
@@ -96,5 +98,5 @@ def _after_the_end(manifest: Mapping[str, Any], status: Status, observed: Observ
     return (
         Decision(status, wake_after=left)
         if left > timedelta()
-        else Decision(status, [*map(Remove, observed.kept_attempts)])
+        else Decision(status, [*map(DeleteAttempt, observed.kept_attempts)])
     )

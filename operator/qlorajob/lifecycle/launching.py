@@ -1,4 +1,4 @@
-"""Joins planning and rendering: what the action Launch creates."""
+"""Joins planning and rendering: what the action StartAttempt creates."""
 
 import dataclasses
 from collections.abc import Callable

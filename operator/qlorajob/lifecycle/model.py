@@ -34,52 +34,52 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Launch:
+class StartAttempt:
     attempt: int
 
 
 @dataclass(frozen=True)
-class Abort:
+class AbortPod:
     """Tell the pod's supervisor to stop at once. Its log stays."""
 
     pod: Pod
 
 
 @dataclass(frozen=True)
-class Expire:
+class ExpirePod:
     """Have the kubelet stop the pod. Its log stays."""
 
     pod: Pod
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopPod:
     """Give the pod SIGTERM and its grace period, to save a checkpoint. Its log stays."""
 
     pod: Pod
 
 
 @dataclass(frozen=True)
-class Delete:
+class DeletePod:
     pod: Pod
 
 
 @dataclass(frozen=True)
-class Close:
+class StopCreatingPods:
     """Keep the attempt's Job from creating the pods that it still owes."""
 
     attempt: int
 
 
 @dataclass(frozen=True)
-class Remove:
+class DeleteAttempt:
     """Delete the attempt's objects, logs included."""
 
     attempt: int
 
 
-Ending = Abort | Expire | Stop | Delete | Close | Remove
-Action = Launch | Ending
+TeardownAction = AbortPod | ExpirePod | StopPod | DeletePod | StopCreatingPods | DeleteAttempt
+Action = StartAttempt | TeardownAction
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.status import Status
 from qlorajob.lifecycle import launching
 from qlorajob.lifecycle.decide import decide
-from qlorajob.lifecycle.model import Abort, Action, Expire, Gang, Launch, Observed, Stop
+from qlorajob.lifecycle.model import AbortPod, Action, ExpirePod, Gang, Observed, StartAttempt, StopPod
 from qlorajob.local import machine
 from qlorajob.local.process_pod import SUPERVISOR_FOLDER, ProcessPod
 from qlorajob.planning.findings import InvalidJob
@@ -77,13 +77,13 @@ class Runner:
 
     def _perform(self, action: Action, status: Status, scratch: Path, now: datetime) -> None:
         match action:
-            case Launch(attempt):
+            case StartAttempt(attempt):
                 self._launch(attempt, status, scratch / str(attempt))
-            case Abort(pod):
+            case AbortPod(pod):
                 self._pods[pod.name].abort(now)
-            case Stop(pod):
+            case StopPod(pod):
                 self._pods[pod.name].terminate()
-            case Expire(pod):
+            case ExpirePod(pod):
                 self._pods[pod.name].kill()
 
     def _launch(self, attempt: int, status: Status, folder: Path) -> None:

@@ -14,33 +14,33 @@ _CORRECTIONS: dict[Correction, str] = {
 
 
 @dataclass(frozen=True)
-class Happening:
+class Event:
     reason: str
     message: str
     is_warning: bool = False
 
 
-def between(before: Status, after: Status) -> Iterator[Happening]:
+def between(before: Status, after: Status) -> Iterator[Event]:
     if after.attempt != before.attempt:
-        yield Happening("AttemptStarted", f"Attempt {after.attempt} has begun.")
+        yield Event("AttemptStarted", f"Attempt {after.attempt} has begun.")
     for name in after.corrections[len(before.corrections) :]:
-        yield Happening(name, _CORRECTIONS[name], is_warning=name != "DeviceBound")
+        yield Event(name, _CORRECTIONS[name], is_warning=name != "DeviceBound")
     for dropped in after.optimisations_dropped or ():
         if dropped not in (before.optimisations_dropped or ()):
             message = f"The job trains without {dropped.name}, as {dropped.reason}."
-            yield Happening("OptimisationDropped", message, is_warning=True)
+            yield Event("OptimisationDropped", message, is_warning=True)
     if (after.phase, after.reason) != (before.phase, before.reason):
-        yield from _about_the_phase(before, after)
+        yield from _phase_events(before, after)
     if after.remedies != before.remedies and (remedy := after.attempts[-1].remedy):
-        yield Happening("RemedyApplied", remedy)
+        yield Event("RemedyApplied", remedy)
 
 
-def _about_the_phase(before: Status, after: Status) -> Iterator[Happening]:
+def _phase_events(before: Status, after: Status) -> Iterator[Event]:
     if before.phase is Phase.SUSPENDED and after.phase is not Phase.SUSPENDED and not after.finished:
-        yield Happening("Admitted" if before.reason else "Resumed", "The job goes on.")
+        yield Event("Admitted" if before.reason else "Resumed", "The job goes on.")
     if after.failure:
-        yield Happening(after.failure.reason, f"{after.failure.message} Fix: {after.failure.fix}", is_warning=True)
+        yield Event(after.failure.reason, f"{after.failure.message} Fix: {after.failure.fix}", is_warning=True)
     elif after.phase in (Phase.RUNNING, Phase.SUSPENDED, Phase.SUCCEEDED):
-        yield Happening(after.reason or after.phase.value, after.message or "")
+        yield Event(after.reason or after.phase.value, after.message or "")
     elif after.reason:
-        yield Happening(after.reason, after.message or "", is_warning=True)
+        yield Event(after.reason, after.message or "", is_warning=True)

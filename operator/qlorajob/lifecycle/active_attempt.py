@@ -7,23 +7,23 @@ from qlorajob.api.job import QLoraJob
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import DroppedOptimisation, Failure, Phase, Progress, Status
 from qlorajob.diagnosis import redaction, verdict
-from qlorajob.lifecycle import assess, endings, facts, remedies, wind_down
-from qlorajob.lifecycle.conditions import summarise
-from qlorajob.lifecycle.model import POLL, Action, Decision, Launch, Observed
+from qlorajob.lifecycle import assess, facts, outcomes, remedies, teardown
+from qlorajob.lifecycle.conditions import with_phase
+from qlorajob.lifecycle.model import POLL, Action, Decision, Observed, StartAttempt
 
 _LONGEST_POLL = timedelta(minutes=1)
 _MOST_DROPPED = 16
 
 
-def follow(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
+def decide(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
     spec, status = remedies.applied(job.spec, job.status.remedies), job.status
     if status.attempts[-1].queued and not (observed.gang and observed.gang.suspended):
         status = status.with_last_attempt(queued=None, start_time=now)
     state = assess.assess(spec, status.attempts[-1], observed, now)
-    status = _with_news(status, observed)
+    status = _with_progress(status, observed)
     attempt = status.attempts[-1]
     if isinstance(state, assess.Succeeded):
-        return Decision(endings.succeed(spec, status, state.completion, now))
+        return Decision(outcomes.succeed(spec, status, state.completion, now))
     if isinstance(state, assess.Queued):
         status = status.with_last_attempt(queued=True)
     # A failure that came first is the truth about the attempt. One that follows the request is only its effect.
@@ -35,52 +35,54 @@ def follow(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
 
     match state:
         case assess.Queued():
-            return Decision(summarise(status, Phase.SUSPENDED, "The job waits for Kueue.", now, reason="Queued"))
+            return Decision(with_phase(status, Phase.SUSPENDED, "The job waits for Kueue.", now, reason="Queued"))
         case assess.Starting(obstacle):
             status = waiting(status, failure(obstacle) if obstacle else None, now)
             waited = now - attempt.start_time
             left = timedelta(seconds=spec.failure_policy.start_timeout_seconds) - waited
             if limit := spec.active_deadline_seconds:
-                left = min(left, timedelta(seconds=limit - endings.active_seconds(status, now)))
-            actions: list[Action] = [] if observed.gang or attempt.pods_seen else [Launch(attempt.number)]
+                left = min(left, timedelta(seconds=limit - outcomes.active_seconds(status, now)))
+            actions: list[Action] = [] if observed.gang or attempt.pods_seen else [StartAttempt(attempt.number)]
             # Events are not watched. A job that has waited long is asked about them less often.
             return Decision(status, actions, min(max(POLL, waited / 2), _LONGEST_POLL, left))
-        case assess.Working():
+        case assess.Running():
             status = status.with_last_attempt(running_time=attempt.running_time or now)
             ready = spec.script is not None or (attempt.last_step or 0) > (attempt.from_step or 0)
             message = "The pods are running." if ready else "The pods are loading the model and the data."
             poll = POLL / 3 if any(pod.failed for pod in observed.pods) else POLL
-            return Decision(summarise(status, Phase.RUNNING, message, now, ready=ready), [], poll)
+            return Decision(with_phase(status, Phase.RUNNING, message, now, ready=ready), [], poll)
         case assess.Failed(found):
-            status = endings.after_failure(spec, status, failure(found), observed.pods, now)
-            return Decision(status, wind_down.at_once(observed, attempt.number, now), POLL)
+            status = outcomes.after_failure(spec, status, failure(found), observed.pods, now)
+            return Decision(status, teardown.abort_actions(observed, attempt.number, now), POLL)
 
 
 def waiting(status: Status, obstacle: Failure | None, now: datetime) -> Status:
     phase = Phase.PENDING if status.attempt == 1 else Phase.RESTARTING
     if obstacle is None:
-        return summarise(status, phase, f"The pods of attempt {status.attempt} are starting.", now)
+        return with_phase(status, phase, f"The pods of attempt {status.attempt} are starting.", now)
     message = " ".join([obstacle.message, *(f"({line})" for line in obstacle.evidence), obstacle.fix])
-    return summarise(status, phase, message, now, reason=obstacle.reason)
+    return with_phase(status, phase, message, now, reason=obstacle.reason)
 
 
 def _reason_to_stop(spec: Spec, status: Status, now: datetime) -> Literal["Suspended", "DeadlineExceeded"] | None:
-    if spec.active_deadline_seconds and endings.active_seconds(status, now) >= spec.active_deadline_seconds:
+    if spec.active_deadline_seconds and outcomes.active_seconds(status, now) >= spec.active_deadline_seconds:
         return "DeadlineExceeded"
     return "Suspended" if spec.suspend else None
 
 
 def _stop(spec: Spec, status: Status, observed: Observed, now: datetime) -> Decision:
     attempt = status.attempts[-1]
-    if not wind_down.is_over(observed, now):
-        status = summarise(status, status.phase or Phase.PENDING, "The pods are saving a checkpoint and stopping.", now)
-        return Decision(status, wind_down.gracefully(observed, attempt.number, now), POLL)
+    if not teardown.is_complete(observed, now):
+        status = with_phase(
+            status, status.phase or Phase.PENDING, "The pods are saving a checkpoint and stopping.", now
+        )
+        return Decision(status, teardown.graceful_actions(observed, attempt.number, now), POLL)
     if attempt.stopped_for == "DeadlineExceeded":
-        return Decision(endings.out_of_time(spec, status, now))
-    return Decision(endings.close_attempt(status, now), wake_after=timedelta())
+        return Decision(outcomes.deadline_exceeded(spec, status, now))
+    return Decision(outcomes.close_attempt(status, now), wake_after=timedelta())
 
 
-def _with_news(status: Status, observed: Observed) -> Status:
+def _with_progress(status: Status, observed: Observed) -> Status:
     last = status.attempts[-1]
     records = [record for pod in observed.pods for record in pod.log.latest.values()]
     corrections = [*status.corrections, *(name for record in records for name in record.corrections)]

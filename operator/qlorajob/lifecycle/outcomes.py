@@ -10,7 +10,7 @@ from qlorajob.diagnosis.pods import Pod
 from qlorajob.diagnosis.records import Record
 from qlorajob.diagnosis.suspects import Suspect, Weight
 from qlorajob.lifecycle import facts, remedies, retries
-from qlorajob.lifecycle.conditions import summarise
+from qlorajob.lifecycle.conditions import with_phase
 
 
 def active_seconds(status: Status, now: datetime) -> int:
@@ -31,7 +31,7 @@ def succeed(spec: Spec, status: Status, completion: Record | None, now: datetime
         result=Result.model_validate(completion.to_wire()) if completion else None
     )
     message = "The script has ended on every pod." if spec.script else "The adapter is in the output."
-    return summarise(status, Phase.SUCCEEDED, message, now)
+    return with_phase(status, Phase.SUCCEEDED, message, now)
 
 
 def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod], now: datetime) -> Status:
@@ -44,18 +44,18 @@ def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod],
     elif (count := retries.retries_after(status.attempts, status.retries or 0, policy.max_retries)) is not None:
         status, outlook = status.changed(retries=count), "The job restarts once its pods have stopped."
     else:
-        return give_up(status, _original_cause(status) or failure, now)
-    return summarise(status, Phase.RESTARTING, f"{failure.message} {outlook}", now, reason=failure.reason)
+        return fail(status, _original_cause(status) or failure, now)
+    return with_phase(status, Phase.RESTARTING, f"{failure.message} {outlook}", now, reason=failure.reason)
 
 
-def out_of_time(spec: Spec, status: Status, now: datetime) -> Status:
+def deadline_exceeded(spec: Spec, status: Status, now: datetime) -> Status:
     suspect = Suspect(Reason.DEADLINE_EXCEEDED, Weight.FATAL_CAUSE)
-    return give_up(status, verdict.failure(verdict.Verdict(suspect), facts.of(spec, status)), now)
+    return fail(status, verdict.failure(verdict.Verdict(suspect), facts.of(spec, status)), now)
 
 
-def give_up(status: Status, failure: Failure, now: datetime) -> Status:
+def fail(status: Status, failure: Failure, now: datetime) -> Status:
     status = close_attempt(status, now, failure).changed(failure=failure)
-    return summarise(status, Phase.FAILED, failure.message, now, reason=failure.reason)
+    return with_phase(status, Phase.FAILED, failure.message, now, reason=failure.reason)
 
 
 def _original_cause(status: Status) -> Failure | None:
