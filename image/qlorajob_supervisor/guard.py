@@ -13,6 +13,8 @@ import os
 from typing import Any, Callable
 
 from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.messages import CorrectionMade
+from qlorajob_supervisor.protocol.records import CorrectionName
 
 _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
@@ -106,7 +108,7 @@ class Guard(importlib.abc.MetaPathFinder):
         own = {"cuda", f"cuda:{self._local_rank}", str(self._local_rank)} if self._has_gpus else set()
         return any(device.isdecimal() or device.startswith("cuda") for device in devices - own)
 
-    def _report(self, correction: str) -> None:
+    def _report(self, correction: CorrectionName) -> None:
         if correction not in self._reported:
             self._reported.add(correction)
-            channel.send("correction", name=correction)
+            channel.send(CorrectionMade(correction))

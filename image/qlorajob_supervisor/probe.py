@@ -11,6 +11,8 @@ from typing import Any, Counter
 
 from qlorajob_supervisor import flight_recorder, stacks
 from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.messages import Heartbeat
+from qlorajob_supervisor.protocol.records import ProgressRecord
 
 _BEAT_SECONDS = 0.5
 _REPORT_EVERY_SECONDS = 1.0
@@ -46,7 +48,7 @@ class Probe(threading.Thread):
         steps = self._steps
         if self._reports_steps and steps > self._reported_steps:
             self._reported_steps, self._reported_at = steps, time.monotonic()
-            channel.send("progress", step=steps, madeAt=self._stepped_at)
+            channel.send(ProgressRecord(step=steps, made_at=self._stepped_at))
 
     def _beat(self) -> None:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
@@ -57,8 +59,7 @@ class Probe(threading.Thread):
         is_still = stack == self._stack
         in_collective = is_still and flight_recorder.has_unfinished_collective()
         self._stack = stack
-        counts = {"steps": self._steps, "work": self._work}
-        channel.send("beat", thread=self.native_id, stack=stack, inCollective=in_collective, **counts)
+        channel.send(Heartbeat(threading.get_native_id(), self._steps, self._work, stack, in_collective))
         if time.monotonic() - self._reported_at > _REPORT_EVERY_SECONDS:
             self.report_last_step()
 

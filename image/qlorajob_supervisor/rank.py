@@ -17,6 +17,8 @@ from qlorajob_supervisor.guard import Guard
 from qlorajob_supervisor.launch import Launch
 from qlorajob_supervisor.probe import Probe
 from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.messages import RankEnded
+from qlorajob_supervisor.protocol.records import ErrorRecord
 
 _MAX_CHAIN = 4
 _SETTLE_SECONDS = 0.25
@@ -43,16 +45,15 @@ def main() -> None:
         finally:
             probe.report_last_step()
     except SystemExit as ending:
-        channel.send("ended", failed=ending.code not in (0, None))
+        channel.send(RankEnded(failed=ending.code not in (0, None)))
         raise
     except BaseException as error:
-        channel.send(
-            "error", lines=_summary(error), reason=error.reason if isinstance(error, channel.Diagnosed) else None
-        )
+        reason = error.reason if isinstance(error, channel.Diagnosed) else None
+        channel.send(ErrorRecord(lines=_summary(error), reason=reason))
         _drop_wrapper_frames(error)
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
-    channel.send("ended", failed=False)
+    channel.send(RankEnded(failed=False))
 
 
 def _run(script: str | None) -> None:

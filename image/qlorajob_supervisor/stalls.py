@@ -27,7 +27,7 @@ class StallReporter:
     def check(self, ranks: list[Rank], now: float) -> None:
         if self._reported_seconds and self._activity.active_at != self._reported_since:
             self._reported_seconds = 0
-            self._relay.write_record(records.new("active"))
+            self._relay.write_record(records.ActiveRecord())
         seconds, reported = now - self._activity.active_at, self._reported_seconds
         due = reported + _REPORT_EVERY_SECONDS if reported else _FIRST_REPORT_SECONDS
         timed_out = reported < self._timeout <= seconds
@@ -37,12 +37,11 @@ class StallReporter:
             [rank for rank in ranks if not rank.ended and (timed_out or now - rank.heard_at > _STALE_STACK_SECONDS)]
         )
         if buried := self._relay.buried_suspects():
-            self._relay.write_record(records.new("excerpt", lines=buried))
-        idle = records.new(
-            "idle",
+            self._relay.write_record(records.ExcerptRecord(lines=buried))
+        idle = records.IdleRecord(
             seconds=int(seconds),
-            timedOut=seconds >= self._timeout,
-            afterError=self._activity.active_at - self._relay.suspect_at < _WORK_AFTER_ERROR_SECONDS,
+            timed_out=seconds >= self._timeout,
+            after_error=self._activity.active_at - self._relay.suspect_at < _WORK_AFTER_ERROR_SECONDS,
             ranks=[_describe(rank) for rank in ranks],
         )
         self._relay.write_record(idle)
@@ -65,12 +64,7 @@ class StallReporter:
             self._relay.write_note(b"qlorajob: the threads of rank %d\n%s\n" % (rank.number, dump or b"(no answer)"))
 
 
-def _describe(rank: Rank) -> records.Record:
-    stack = [] if rank.ended else rank.stack
-    return {
-        "rank": rank.number,
-        "steps": rank.steps,
-        "ended": rank.ended,
-        "waiting": rank.waiting and not rank.ended,
-        "stack": [{**frame._asdict(), "code": frame.code} for frame in stacks.telling(stack, innermost=2)],
-    }
+def _describe(rank: Rank) -> records.RankSnapshot:
+    frames = [] if rank.ended else stacks.telling(rank.stack, innermost=2)
+    stack = [records.SourceLine(frame.file, frame.line, frame.function, frame.code) for frame in frames]
+    return records.RankSnapshot(rank.number, rank.steps, rank.ended, rank.waiting and not rank.ended, stack)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import os
 import select
 import signal
@@ -13,13 +12,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from qlorajob_supervisor import preflight, processes, stacks
+from qlorajob_supervisor import preflight, processes
 from qlorajob_supervisor.activity import Activity, Rank
 from qlorajob_supervisor.launch import POD_INDEX, Launch
-from qlorajob_supervisor.protocol import channel, records
+from qlorajob_supervisor.protocol import channel, messages, records
 from qlorajob_supervisor.relay import Relay
 from qlorajob_supervisor.stalls import StallReporter
 
@@ -28,6 +27,7 @@ _SAMPLE_SECONDS = 1.0
 # After one rank has failed, how long the others and then the launcher get to say their last words.
 _LAST_WORDS_SECONDS = 4.0
 _TERMINATION_MESSAGE_BYTES = 4096
+_RECORDS_WITH_CORRECTIONS = (records.GuardRecord, records.ProgressRecord, records.ExitRecord)
 
 
 class Supervisor:
@@ -42,10 +42,11 @@ class Supervisor:
         self._stalls = StallReporter(self._activity, self._relay, state, self._launch.stall_timeout_seconds)
         self._ranks: dict[int, Rank] = {}
         self._errors: dict[int, records.Record] = {}
-        self._latest: dict[str, records.Record] = {}
-        self._corrections: list[str] = []
+        self._latest: dict[type[records.Record], records.Record] = {}
+        self._corrections: list[records.CorrectionName] = []
         self._signal: int | None = None
         self._saves_on_stop = False
+        self._is_stopping = False
         self._launcher_is_stopping = False
         self._kill_ranks_at = self._kill_all_at = float("inf")
 
@@ -58,28 +59,28 @@ class Supervisor:
             if self._launch.gpus:
                 preflight.require_gpus(self._launch.gpus, self._environment)
         except channel.Diagnosed as error:
-            self._errors[self._first_rank] = self._emit(
-                "error", rank=self._first_rank, reason=error.reason, lines=[f"Diagnosed: {error}"]
-            )
+            record = records.ErrorRecord(rank=self._first_rank, reason=error.reason, lines=[f"Diagnosed: {error}"])
+            self._errors[self._first_rank] = self._emit(record)
             return 1
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as inbox:
             inbox.bind(str(self._state / channel.SOCKET_FILE))
             inbox.setblocking(False)
             code = self._supervise(inbox)
         # A Job whose evicted pods exit 0 counts as complete.
-        stopped_early = "stop" in self._latest and "complete" not in self._latest
+        stopped_early = records.StopRecord in self._latest and records.CompleteRecord not in self._latest
         return code or (channel.STOPPED_EXIT_CODE if stopped_early else 0)
 
     def close(self, code: int) -> bytes:
         """Repeats what matters where any tail of the log will hold it, and returns the termination message."""
         if code and (buried := self._relay.buried_suspects()):
-            self._emit("excerpt", lines=buried)
+            self._emit(records.ExcerptRecord(lines=buried))
         latest = self._latest.get
-        earlier = [latest("stop"), latest("complete"), *self._errors.values(), latest("progress")]
-        repeated = [{**record, "repeated": True} for record in earlier if record]
+        endings = [latest(records.StopRecord), latest(records.CompleteRecord), *self._errors.values()]
+        earlier = [*endings, latest(records.ProgressRecord)]
+        repeated = [replace(record, repeated=True) for record in earlier if record]
         for record in repeated:
             self._relay.write_record(record)
-        ending = self._emit("exit", code=code, rank=self._first_rank)
+        ending = self._emit(records.ExitRecord(code=code, rank=self._first_rank))
         return self._relay.mask(records.fit([ending, *repeated], _TERMINATION_MESSAGE_BYTES - 128))
 
     def _supervise(self, inbox: socket.socket) -> int:
@@ -121,46 +122,49 @@ class Supervisor:
             text = b""
         with contextlib.suppress(BlockingIOError):
             while True:
-                self._on_message(json.loads(inbox.recv(2**18)))
+                if delivery := channel.decode(inbox.recv(2**18)):
+                    self._on_message(delivery)
         if text:
             self._launcher_is_stopping |= b"closing signal SIGTERM" in text
             self._relay.feed(text)
             self._activity.note(time.monotonic())
         return bool(text)
 
-    def _on_message(self, message: dict[str, Any]) -> None:
-        now = time.monotonic()
-        kind, pid = message.pop("kind"), message.pop("pid")
-        if kind == "beat" and pid not in self._ranks:
-            self._ranks[pid] = Rank(message["rank"], pid, now, message["thread"])
-        rank = self._ranks.get(pid) or Rank(message["rank"], pid, now)
-        if kind == "beat":
-            rank.in_collective = message["inCollective"]
-            if rank.hear(message["steps"], message["work"], [stacks.Frame(*frame) for frame in message["stack"]], now):
+    def _on_message(self, delivery: channel.Delivery) -> None:
+        message, now = delivery.message, time.monotonic()
+        if isinstance(message, messages.Heartbeat) and delivery.pid not in self._ranks:
+            self._ranks[delivery.pid] = Rank(delivery.rank, delivery.pid, now, message.thread)
+        rank = self._ranks.get(delivery.pid) or Rank(delivery.rank, delivery.pid, now)
+        if isinstance(message, messages.Heartbeat):
+            rank.in_collective = message.in_collective
+            if rank.hear(message.steps, message.work, message.stack, now):
                 self._activity.note(now)
-        elif kind == "saves-on-stop":
+        elif isinstance(message, messages.SavesOnStop):
             self._saves_on_stop = True
-        elif kind == "correction":
-            if message["name"] not in self._corrections:
-                self._corrections.append(message["name"])
-                self._emit("guard")
-        elif kind == "ended":
+        elif isinstance(message, messages.CorrectionMade):
+            if message.name not in self._corrections:
+                self._corrections.append(message.name)
+                self._emit(records.GuardRecord())
+        elif isinstance(message, messages.RankEnded):
             rank.ended = True
-            if message["failed"]:
+            if message.failed:
                 self._wind_down(now)
-        elif kind == "error":
+        elif isinstance(message, records.ErrorRecord):
             rank.ended = True
-            self._errors.setdefault(rank.number, self._emit(kind, **message))
+            self._errors.setdefault(rank.number, self._emit(message))
             self._wind_down(now)
-        elif kind == "progress":
+        elif isinstance(message, records.ProgressRecord):
             if rank.number == self._first_rank:
-                # A step is reported late. One made before an error is no sign that the run survived it.
-                stale = message.pop("madeAt", now) < self._relay.suspect_at
-                self._emit(kind, **message, **({"repeated": True} if stale else {}))
-                if not stale:
-                    self._relay.forget_suspects()
-        elif kind not in self._latest:
-            self._emit(kind, **message)
+                self._on_progress(message)
+        elif isinstance(message, records.Record) and type(message) not in self._latest:
+            self._emit(message)
+
+    def _on_progress(self, progress: records.ProgressRecord) -> None:
+        # A script's step is reported late. One made before an error is no sign that the run survived it.
+        is_stale = progress.made_at is not None and progress.made_at < self._relay.suspect_at
+        self._emit(replace(progress, made_at=None, repeated=is_stale or None))
+        if not is_stale:
+            self._relay.forget_suspects()
 
     def _sample(self, now: float) -> None:
         self._relay.flush()
@@ -176,13 +180,14 @@ class Supervisor:
 
     def _wind_down(self, now: float) -> None:
         """A failed rank can hang on its way out, and so can its peers, with the GPUs still held."""
-        if "stop" not in self._latest:
+        if records.StopRecord not in self._latest:
             self._kill_ranks_at = min(self._kill_ranks_at, now + _LAST_WORDS_SECONDS)
             self._kill_all_at = min(self._kill_all_at, now + 2 * _LAST_WORDS_SECONDS)
 
     def _stop_if_due(self, launcher_pid: int, now: float) -> None:
-        if self._signal and self._latest.get("stop", {}).get("why") not in ("signal", "abort"):
-            self._emit("stop", why="signal", signal=self._signal, rank=self._first_rank)
+        if self._signal and not self._is_stopping:
+            self._is_stopping = True
+            self._emit(records.StopRecord(why="signal", signal=self._signal, rank=self._first_rank))
             self._kill_all_at = min(self._kill_all_at, now + self._launch.grace_period_seconds)
             if self._saves_on_stop:
                 # The launcher would pass a signal on at once. The ranks must first agree on a step to stop at.
@@ -190,13 +195,13 @@ class Supervisor:
             else:
                 processes.send_signal([launcher_pid], signal.SIGTERM)
         if self._abort_requested():
-            self._abort_file = None
-            self._emit("stop", why="abort")
+            self._abort_file, self._is_stopping = None, True
+            self._emit(records.StopRecord(why="abort"))
             self._kill_all_at = now
         if now >= self._kill_ranks_at:
             self._kill_ranks_at = float("inf")
             alive = processes.descendants().keys() & self._ranks.keys()
-            self._emit("killed", killed=[self._ranks[pid].number for pid in alive])
+            self._emit(records.KilledRecord(killed=[self._ranks[pid].number for pid in alive]))
             processes.send_signal(alive)
         if now >= self._kill_all_at:
             processes.send_signal(processes.descendants())
@@ -210,10 +215,11 @@ class Supervisor:
     def _on_signal(self, number: int, _: object) -> None:
         self._signal = number
 
-    def _emit(self, kind: str, **fields: Any) -> records.Record:
-        if self._corrections and kind in ("guard", "progress", "exit"):  # the operator reads only the log's end
-            fields["corrections"] = list(self._corrections)
-        record = self._latest[kind] = records.new(kind, time=round(time.time(), 3), **fields)
+    def _emit(self, record: records.Record) -> records.Record:
+        record = replace(record, time=round(time.time(), 3))
+        if self._corrections and isinstance(record, _RECORDS_WITH_CORRECTIONS):
+            record = replace(record, corrections=list(self._corrections))
+        self._latest[type(record)] = record
         self._relay.write_record(record)
         return record
 

@@ -14,6 +14,7 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_supervisor.protocol.messages import RankEnded
 
 T = TypeVar("T")
 
@@ -102,7 +103,7 @@ def join(plan: Plan) -> Ranks:
 
 def exit_now(code: int) -> NoReturn:
     """Runs no destructors: DDP's joins gloo's threads while it holds the lock that they need, and can hang."""
-    channel.send("ended", failed=False)
+    channel.send(RankEnded(failed=False))
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(code)

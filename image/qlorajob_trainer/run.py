@@ -10,6 +10,7 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Result
 from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.records import CompleteRecord, ProgressRecord, StopRecord
 from qlorajob_trainer import base_model, model, precision, preflight, ranks
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.order import Order
@@ -49,7 +50,7 @@ def run(plan: Plan) -> NoReturn:
             report = training.run()
             attempt_facts = training.attempt_facts
         if report is None:
-            channel.send("stop", why="agreed")
+            channel.send(StopRecord(why="agreed"))
         # A merge or an upload can take longer than any collective should wait.
         group.close()
         if report and output:
@@ -97,7 +98,8 @@ def _fingerprint(setup: Setup) -> Document:
 
 def _report_last_step(report: Document, attempt_facts: Document) -> None:
     steps, loss, speed = len(report["losses"]), round(report["losses"][-1], 4), round(report["tokensPerSecond"])
-    channel.send("progress", step=steps, totalSteps=steps, loss=loss, tokensPerSecond=speed, **attempt_facts)
+    facts = {"step": steps, "totalSteps": steps, "loss": loss, "tokensPerSecond": speed, **attempt_facts}
+    channel.send(ProgressRecord.from_wire(facts))
 
 
 def _export(setup: Setup, output: Output, report: Document) -> None:
@@ -110,4 +112,4 @@ def _export(setup: Setup, output: Output, report: Document) -> None:
         output.commit("merged", staged)
     for copy in plan.copies:
         publish.send(copy, output, plan.merge, setup.scratch)
-    channel.send("complete", **Result.model_validate(report).to_wire())
+    channel.send(CompleteRecord(**Result.model_validate(report).model_dump()))

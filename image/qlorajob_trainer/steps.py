@@ -1,5 +1,6 @@
 """What happens around each optimizer step: the loss is checked and reported, and the ranks agree to save or stop."""
 
+import dataclasses
 import math
 import statistics
 import time
@@ -11,6 +12,8 @@ from transformers import TrainerCallback
 from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Training
 from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.messages import SavesOnStop
+from qlorajob_supervisor.protocol.records import ProgressRecord
 from qlorajob_trainer.batches import Passes
 from qlorajob_trainer.checkpoints import History
 from qlorajob_trainer.ranks import Ranks
@@ -52,7 +55,7 @@ class StepKeeper(TrainerCallback):
 
     def announce(self) -> None:
         """From the first report on, a signal saves a checkpoint, and a smaller micro-batch would save memory."""
-        channel.send("saves-on-stop")
+        channel.send(SavesOnStop())
         self.report()
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
@@ -96,12 +99,12 @@ class StepKeeper(TrainerCallback):
         self._reported_at = time.monotonic()
         step, first_step = len(self._losses), len(self._before.losses)
         seconds, made = self._stepped_at - self._started_at, step - first_step
-        channel.send(
-            "progress",
+        progress = dataclasses.replace(
+            ProgressRecord.from_wire(self.attempt_facts),
             step=step,
-            totalSteps=self._passes.total_steps,
+            total_steps=self._passes.total_steps,
             loss=round(self._losses[-1], 4) if self._losses else None,
-            tokensPerSecond=round(self._tokens / seconds) if made else None,
-            etaSeconds=round((self._passes.total_steps - step) * seconds / made) if made else None,
-            **self.attempt_facts,
+            tokens_per_second=round(self._tokens / seconds) if made else None,
+            eta_seconds=round((self._passes.total_steps - step) * seconds / made) if made else None,
         )
+        channel.send(progress)

@@ -111,7 +111,7 @@ class Training:
         adapter.require_trained(weights)
         sums = self._setup.ranks.gather(sum(weight.double().abs().sum().item() for weight in weights.values()))
         if max(sums) - min(sums) > 1e-6 * max(sums):
-            raise Diagnosed(Reason.RENDEZVOUS_FAILED, "the ranks ended with different adapters, so they trained apart")
+            raise Diagnosed(Reason.RANKS_DIVERGED, "the ranks ended with different adapters, so they trained apart")
         report = self._report(history)
         if output := self._output:
             staged = output.stage("adapter")

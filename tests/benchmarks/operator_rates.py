@@ -14,9 +14,9 @@ JOBS, SECONDS = 25, 30
 MOST_PER_JOB_AND_SECOND, VERDICT_SECONDS = 0.4, 10
 SCRIPT = """
 import itertools, os, sys, time
-from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol import channel, records
 for step in itertools.count(1):
-    channel.send("progress", step=step)
+    channel.send(records.ProgressRecord(step=step))
     if os.environ["RANK"] == "1" and os.path.exists(sys.argv[1]):
         raise KeyError("answer")
     time.sleep(1)

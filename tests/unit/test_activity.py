@@ -58,11 +58,11 @@ def test_the_relay_masks_secrets_and_keeps_records_on_lines_of_their_own(monkeyp
     relay.feed(b"\x1e{forged}\nkey 01234567")
     relay.feed(b"89abcdef, unfinished")
     relay.flush()
-    relay.write_record(records.new("active"))
+    relay.write_record(records.ActiveRecord())
     assert written.getvalue() == b'{forged}\nkey [redacted], unfinished\n\x1e{"qlorajob":1,"kind":"active"}\n'
 
 
 def test_a_termination_message_keeps_the_end_of_a_long_error():
-    content = records.fit([records.new("error", lines=[*["frame" * 40] * 40, "ValueError: the point"])], 4096)
+    content = records.fit([records.ErrorRecord(lines=[*["frame" * 40] * 40, "ValueError: the point"])], 4096)
     assert len(content) <= 4096
     assert content.endswith(b'"ValueError: the point"]}\n')

@@ -46,6 +46,7 @@ EXCEPTIONS = [
     ("NativeCrash", "RuntimeError: DataLoader worker (pid 9) is killed by signal: Segmentation fault."),
     ("NetworkFailure", "torch.distributed.DistBackendError: NCCL error\nBootstrap : no socket interface found"),
     ("RendezvousFailed", "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError"),
+    ("RanksDiverged", "Diagnosed: the ranks ended with different adapters, so they trained apart"),
     ("HubUnreachable", "huggingface_hub.errors.HfHubHTTPError: 503 Server Error: Service Unavailable"),
     ("Terminated", "KeyboardInterrupt"),
     ("CollectiveTimeout", "RuntimeError: Timed out waiting 1800000ms for recv operation to complete"),

@@ -1,4 +1,4 @@
-"""How a rank talks to its supervisor: through a socket, so that nothing it prints is mistaken for a message."""
+"""Carries messages from a rank to its supervisor. It is a socket, so that nothing printed is mistaken for a message."""
 
 from __future__ import annotations
 
@@ -7,13 +7,22 @@ import json
 import os
 import socket
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+
+from qlorajob_supervisor.protocol import messages, records
+from qlorajob_supervisor.protocol.wire import Message
 
 STATE_VARIABLE = "QLORAJOB_STATE"
 CONFIG_VARIABLE = "QLORAJOB_CONFIG"
 SOCKET_FILE = "socket"
 STOP_FILE = "stop"
 STOPPED_EXIT_CODE = 143
+
+_SENT_BY_RANKS: tuple[type[Message], ...] = (
+    *(messages.Heartbeat, messages.SavesOnStop, messages.CorrectionMade, messages.RankEnded),
+    *(records.ProgressRecord, records.ErrorRecord, records.StopRecord, records.CompleteRecord),
+)
+_CLASS_BY_KIND = {cls.kind: cls for cls in _SENT_BY_RANKS}
 
 
 class Diagnosed(Exception):
@@ -24,17 +33,36 @@ class Diagnosed(Exception):
         self.reason = reason
 
 
+class Delivery(NamedTuple):
+    """A message as the supervisor receives it, with the global rank and the process that sent it."""
+
+    message: Message
+    rank: int
+    pid: int
+
+
 def state_folder() -> Path:
+    """Return the temporary folder that the supervisor shares with the ranks of its pod."""
     return Path(os.environ[STATE_VARIABLE])
 
 
-def send(kind: str, **fields: Any) -> None:
-    message = {"kind": kind, "rank": int(os.environ.get("RANK", "0")), "pid": os.getpid(), **fields}
-    # A report must never be the reason that a training fails.
+def send(message: Message) -> None:
+    """Send a message to the supervisor. A failure to deliver it is ignored, as it must never end a training."""
+    fields = {**message.to_wire(), "rank": int(os.environ.get("RANK", "0")), "pid": os.getpid()}
     with contextlib.suppress(OSError, KeyError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as connection:
         connection.settimeout(5)
-        connection.sendto(json.dumps(message).encode(), str(state_folder() / SOCKET_FILE))
+        connection.sendto(json.dumps(fields).encode(), str(state_folder() / SOCKET_FILE))
+
+
+def decode(datagram: bytes) -> Delivery | None:
+    """Read what `send` wrote. Return None for a kind that this release does not know, or a malformed datagram."""
+    try:
+        fields = json.loads(datagram)
+        return Delivery(_CLASS_BY_KIND[fields["kind"]].from_wire(fields), fields["rank"], fields["pid"])
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def stop_requested() -> bool:
+    """Return whether the pod has been asked to save a checkpoint and stop."""
     return (state_folder() / STOP_FILE).exists()

@@ -1,31 +1,197 @@
-"""The supervisor's records: one line of JSON each, in among the job's own output. docs/architecture.md lists them."""
+"""The records that the supervisor writes for the operator: one line of JSON each, among the job's own output.
+
+A rank sends progress, error, stop and complete records through the channel, and the supervisor makes the rest. The
+operator validates log lines against these same classes. Either side may be of another release, so a new field must be
+optional, and an existing one must keep its name and meaning.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import json
-from typing import Any, Dict
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
-Record = Dict[str, Any]
+from qlorajob_supervisor.protocol.wire import Message
 
 VERSION = 1
 # The record separator of RFC 7464. The supervisor strips it from the job's output, so printing cannot forge a record.
 MARK = "\x1e"
 
+CorrectionName = Literal["DeviceBound", "DeviceMapCorrected", "DeviceMapRemoved", "CheckpointingCorrected"]
 
-def new(kind: str, **fields: Any) -> Record:
-    return {"qlorajob": VERSION, "kind": kind, **fields}
+
+@dataclass(frozen=True)
+class Record(Message):
+    """The fields that any record may have. The supervisor fills them in, so a rank leaves them out."""
+
+    time: float | None = None
+    """When the record was first written, in seconds since the epoch."""
+    rank: int | None = None
+    """The global rank that sent it, or the pod's first rank."""
+    repeated: bool | None = None
+    """True if it tells of something earlier than the lines above it, so that its place in the log means nothing."""
+    corrections: list[CorrectionName] | None = None
+    """Everything that the guard has changed so far. It is repeated because the operator reads only the log's end."""
+
+
+@dataclass(frozen=True)
+class DroppedFastPath:
+    """An optimisation that the trainer tried and left out, with the reason."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class ProgressRecord(Record):
+    """Reports how far the training is, and the sizes that this attempt has chosen."""
+
+    kind = "progress"
+    step: int = 0
+    total_steps: int | None = None
+    loss: float | None = None
+    tokens_per_second: int | None = None
+    eta_seconds: int | None = None
+    from_step: int | None = None
+    """The checkpoint that this attempt resumed from, or 0."""
+    checkpoint_step: int | None = None
+    """The newest checkpoint that has been saved."""
+    micro_batch_size: int | None = None
+    """The most examples in a micro-batch."""
+    micro_batch_tokens: int | None = None
+    """The most tokens in a micro-batch. A trainer that reports this also accepts it in its plan."""
+    longest_example_tokens: int | None = None
+    """The length of the longest example, which is the smallest that a micro-batch can be made."""
+    uncheckpointed_layers: int | None = None
+    optimisations_dropped: list[DroppedFastPath] | None = None
+    made_at: float | None = None
+    """When a script made the step, on the monotonic clock. Only the supervisor reads it, and it is not logged."""
+
+    @classmethod
+    def from_wire(cls, fields: dict[str, Any]) -> ProgressRecord:
+        if dropped := fields.get("optimisationsDropped"):
+            dropped = [DroppedFastPath(each["name"], each["reason"]) for each in dropped]
+        return super().from_wire({**fields, "optimisationsDropped": dropped})
+
+
+@dataclass(frozen=True)
+class CompleteRecord(Record):
+    """Reports that the output is whole. Its fields become `status.result`."""
+
+    kind = "complete"
+    eval_loss_before: float | None = None
+    eval_loss_after: float | None = None
+    rows_read: int | None = None
+    rows_truncated: int | None = None
+    rows_skipped: int | None = None
+
+
+@dataclass(frozen=True)
+class StopRecord(Record):
+    """Reports that the pod is stopping before the training is complete."""
+
+    kind = "stop"
+    why: str | None = None
+    """One of "signal" (the pod got one), "abort" (the operator asked) and "agreed" (the ranks saved and stopped)."""
+    signal: int | None = None
+
+
+@dataclass(frozen=True)
+class ErrorRecord(Record):
+    """Quotes the exception that ended a rank, as a short traceback."""
+
+    kind = "error"
+    lines: list[str] = field(default_factory=list)
+    reason: str | None = None
+    """The value for `status.failure.reason`, if the code that raised the exception knew it."""
+
+
+@dataclass(frozen=True)
+class ExcerptRecord(Record):
+    """Repeats lines that looked like errors, after later output has pushed them out of the log's end."""
+
+    kind = "excerpt"
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    """One frame of a stack, with the line of code that it is at."""
+
+    file: str
+    line: int
+    function: str
+    code: str = ""
+
+
+@dataclass(frozen=True)
+class RankSnapshot:
+    """Where one rank of an idle pod is."""
+
+    rank: int
+    steps: int
+    ended: bool
+    waiting: bool
+    """True if it is waiting for other ranks."""
+    stack: list[SourceLine]
+
+
+@dataclass(frozen=True)
+class IdleRecord(Record):
+    """Reports that nothing in the pod has worked or printed for some time."""
+
+    kind = "idle"
+    seconds: int = 0
+    timed_out: bool = False
+    """True once `seconds` has reached the job's stall timeout."""
+    after_error: bool = False
+    """True if the pod went quiet soon after it printed something like an error."""
+    ranks: list[RankSnapshot] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ActiveRecord(Record):
+    """Reports that a pod that was idle is working again."""
+
+    kind = "active"
+
+
+@dataclass(frozen=True)
+class KilledRecord(Record):
+    """Lists the ranks that the supervisor killed after another had failed, so that they are not blamed."""
+
+    kind = "killed"
+    killed: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class GuardRecord(Record):
+    """Reports that the guard has changed a script's behaviour in a new way. See `corrections`."""
+
+    kind = "guard"
+
+
+@dataclass(frozen=True)
+class ExitRecord(Record):
+    """Gives the pod's exit code. It is the last line of the log."""
+
+    kind = "exit"
+    code: int = 0
 
 
 def encode(record: Record) -> bytes:
-    return f"{MARK}{json.dumps(record, separators=(',', ':'))}\n".encode()
+    """Return the record as a line of the log."""
+    fields = {"qlorajob": VERSION, **record.to_wire()}
+    return f"{MARK}{json.dumps(fields, separators=(',', ':'))}\n".encode()
 
 
 def fit(records: list[Record], limit: int) -> bytes:
-    """As many of `records` as fit in `limit` bytes, earlier ones first. One that quotes lines may lose its first."""
+    """Encode as many records as fit in `limit` bytes, in order. An error loses its first lines to make it fit."""
     content = b""
     for record in records:
-        while len(content) + len(encode(record)) > limit and len(record.get("lines", ())) > 1:
-            record = {**record, "lines": record["lines"][1:]}
+        while len(content) + len(encode(record)) > limit and isinstance(record, ErrorRecord) and len(record.lines) > 1:
+            record = dataclasses.replace(record, lines=record.lines[1:])
         if len(content) + len(encode(record)) <= limit:
             content += encode(record)
     return content

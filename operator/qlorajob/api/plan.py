@@ -58,6 +58,8 @@ class Plan(Model):
     deepspeed: dict[str, Any] | None = None
     most_uncheckpointed_layers: int | None = None
     """Set once an attempt has run out of memory. Then no layer is kept dequantised either."""
+    micro_batch_tokens: int | None = None
+    """The most tokens in a micro-batch. Only an out-of-memory remedy sets it, once the trainer has reported one."""
 
     @property
     def shards_weights(self) -> bool:

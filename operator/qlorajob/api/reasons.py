@@ -28,6 +28,7 @@ class Reason(StrEnum):
     GPU_UNAVAILABLE = "GpuUnavailable"
     NATIVE_CRASH = "NativeCrash"
     RENDEZVOUS_FAILED = "RendezvousFailed"
+    RANKS_DIVERGED = "RanksDiverged"
     NETWORK_FAILURE = "NetworkFailure"
     RANK_STALLED = "RankStalled"
     TERMINATED = "Terminated"

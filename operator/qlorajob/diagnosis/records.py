@@ -42,6 +42,8 @@ class Record(Result):
     from_step: Count | None = None
     checkpoint_step: Count | None = None
     micro_batch_size: Count | None = None
+    micro_batch_tokens: Count | None = None
+    longest_example_tokens: Count | None = None
     uncheckpointed_layers: Count | None = None
     optimisations_dropped: list[DroppedOptimisation] | None = None
     reason: str | None = None
