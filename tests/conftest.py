@@ -7,11 +7,14 @@ import pytest
 from hypothesis import settings
 
 from tests.support import cluster as clusters
+from tests.support import warm_runpy
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # for kubectl's plugin
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy host, threads that spin for each other slow a tiny model fifty-fold
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a job's processes would compile the project again
+warm_runpy.remember_variables()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -41,7 +41,7 @@ def job_for(options, data, checkpointing, folder):
 
 def ours(job, folder):
     with contextlib.redirect_stdout(io.StringIO()):
-        status = jobs.run(job, folder)
+        status = jobs.run(job, folder, warm=False)
     assert status["phase"] == "Succeeded", status
     return jobs.report_in(folder / "out")
 

@@ -1,6 +1,7 @@
 """Going on from a checkpoint, in real processes."""
 
 import json
+import os
 import shutil
 import signal
 
@@ -58,11 +59,14 @@ def test_an_attempt_that_is_seen_only_after_its_end_is_recorded_whole(training, 
     output = shutil.copytree(one_process, tmp_path / "out")
     rewind(output, step)
     process = jobs.start(training(output, training=SAVING | {"microBatchSize": 4}), tmp_path)
-    watcher = psutil.Process(process.pid)
-    eventually(lambda: any(child.children() for child in watcher.children()))
+
+    def supervisors():
+        return [child for child in psutil.Process(process.pid).children() if os.getsid(child.pid) == child.pid]
+
+    (supervisor,) = eventually(supervisors)
     process.send_signal(signal.SIGSTOP)
     try:
-        eventually(lambda: all(child.status() == psutil.STATUS_ZOMBIE for child in watcher.children()))
+        eventually(lambda: supervisor.status() == psutil.STATUS_ZOMBIE)
     finally:
         process.send_signal(signal.SIGCONT)
     (attempt,) = jobs.finish(process)["attempts"]

@@ -63,10 +63,11 @@ def test_compiled_layers_give_the_same_losses(training, one_process, tmp_path):
     assert report["losses"] == pytest.approx(jobs.report_in(one_process)["losses"], abs=1e-3)
 
 
-def test_a_ddp_job_does_not_import_deepspeed(training, tmp_path, monkeypatch):
+def test_a_ddp_job_starts_cold_without_deepspeed_or_a_warning(training, tmp_path, monkeypatch):
     (tmp_path / "deepspeed.py").write_text("raise RuntimeError('CUDA_HOME does not exist')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    assert jobs.run(training(tmp_path / "out"), tmp_path)["phase"] == "Succeeded"
+    status = jobs.run(training(tmp_path / "out"), tmp_path, warm=False)
+    assert (status["phase"], status.library_warnings) == ("Succeeded", [])
 
 
 def test_a_signal_saves_a_checkpoint_and_another_split_resumes_it_exactly(training, tmp_path):

@@ -10,6 +10,8 @@ from pathlib import Path
 import yaml
 
 from qlorajob.api.manifest import documents
+from qlorajob.render.launch import CPU_ALLOCATOR
+from tests.support import warm_runpy
 
 ROOT = Path(__file__).parents[2]
 QLORAJOB = shutil.which("qlorajob", path=Path(sys.executable).parent) or shutil.which("qlorajob")
@@ -83,11 +85,25 @@ def cli(*arguments, **options):
     return subprocess.run([QLORAJOB, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
-def start(job, folder, *arguments, beside=()):
+def start(job, folder, *arguments, beside=(), warm=None):
+    """Start `qlorajob run`. By default the built-in trainer on the CPU starts warm (see warm_runpy), and all else cold.
+
+    A script may ask for `warm` unless it needs the guard, which patches libraries as they are imported.
+    """
     path = folder / f"{job['metadata']['name']}.yaml"
     path.write_text(yaml.safe_dump_all([*beside, job]))
     command = [QLORAJOB, "run", path, "--output", "json", *arguments]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=folder)
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": folder}
+    distributed, is_script = job["spec"].get("distributed", {}), "script" in job["spec"]
+    if warm is None:
+        warm = not is_script and distributed.get("gpusPerPod") == 0
+    if not warm:
+        return subprocess.Popen(command, **options)
+    if is_script:
+        return warm_runpy.popen(warm_runpy.TORCH, {"DS_ACCELERATOR": "cpu"}, command, **options)
+    modules = warm_runpy.TRAINER if distributed.get("strategy", "ddp") == "ddp" else warm_runpy.DEEPSPEED
+    variables = {"DS_ACCELERATOR": "cpu", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", **CPU_ALLOCATOR}
+    return warm_runpy.popen(modules, variables, command, **options)
 
 
 class Ending(dict):
@@ -103,8 +119,8 @@ def finish(process):
     return status
 
 
-def run(job, folder, *arguments, beside=()):
-    return finish(start(job, folder, *arguments, beside=beside))
+def run(job, folder, *arguments, **options):
+    return finish(start(job, folder, *arguments, **options))
 
 
 def report_in(output):
