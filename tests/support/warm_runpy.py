@@ -1,8 +1,8 @@
 """Starts Python programs by forking a parent that has already imported the libraries, which saves seconds each.
 
-`qlorajob run`, the supervisor, the launcher and the ranks all stay real. Each is the child of the process that asked for
-it, with its own arguments, variables, output and exit code, and imports the project's modules itself. To that end, each
-warm process first forks an idle copy of itself, from which its own children are forked.
+`qlorajob run`, the supervisor, the launcher and the ranks all stay real. Each is the child of the process that asked
+for it, with its own arguments, variables, output and exit code, and imports the project's modules itself. To that end,
+each warm process first forks an idle copy of itself, from which its own children are forked.
 
 A warm process cannot show what happens during a library's import: warnings, import hooks or a shadowed package. All
 ranks also share one hash seed. Tests of those things start cold.
