@@ -1,18 +1,31 @@
+import contextlib
 import gzip
 import json
 import os
+import pty
+import re
+import subprocess
 
 import pytest
 import yaml
 
 from qlorajob.api.manifest import documents
-from qlorajob.api.status import Progress
 from qlorajob.cli import logs as logs_command
-from qlorajob.cli import text
 from tests.support import logs, web
-from tests.support.jobs import ROOT, cli, manifest
+from tests.support.jobs import QLORAJOB, ROOT, cli, manifest
 
 MINIMAL = ROOT / "examples/minimal.yaml"
+
+
+def kubeconfig_for(server, folder):
+    config = {
+        "current-context": "a",
+        "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+        "clusters": [{"name": "a", "cluster": {"server": server}}],
+        "users": [],
+    }
+    (path := folder / "config").write_text(json.dumps(config))
+    return path
 
 
 def test_validate_exits_1_with_every_finding():
@@ -57,6 +70,10 @@ def test_diagnose_has_no_reason_where_nothing_failed():
     ("arguments", "words"),
     [
         ([], "COMMAND"),
+        (["trian"], "trian"),
+        (["plan", MINIMAL], "--gpu-memory"),
+        (["init", "--pods", "two"], "--pods"),
+        (["diagnose", "-o", "xml", "-"], "xml"),
         (["diagnose", "absent.log"], "cannot read absent.log"),
         (["validate", ROOT], "Is a directory"),
         (["validate", ROOT / "charts/qlorajob/Chart.yaml"], "no object of kind QLoraJob"),
@@ -111,11 +128,6 @@ def test_a_log_line_is_put_down_to_the_ranks_that_may_have_written_it():
     assert list(map(str, logs_command.lines(log, range(4, 8)))) == ["[rank 5] mine", "[ranks 4-7] 90%"]
 
 
-def test_the_bar_shows_the_share_done_the_time_left_and_the_curve():
-    line = text.progress_bar(Progress(step=5, total_steps=20, eta_seconds=3700), [3.0, 2.0, 1.0])
-    assert line == "━" * 5 + "┄" * 15 + "  step 5/20  1 h 1 min left  █▅▁"
-
-
 def test_text_that_the_terminal_cannot_show_is_escaped():
     log = "\n".join(logs.crashed("ValueError: café"))
     done = cli("diagnose", "-", input=log, encoding="utf-8", env=os.environ | {"PYTHONIOENCODING": "ascii"})
@@ -128,12 +140,100 @@ def test_the_cluster_is_reached_through_the_environments_proxy_unless_it_is_exem
         return web.serving(lambda *_: (403, {"message": f"refused by the {name}"}, {}))
 
     with refusing("server") as server, refusing("proxy") as proxy:
-        context = {"name": "a", "context": {"cluster": "a"}}
-        config = {
-            "current-context": "a",
-            "contexts": [context],
-            "clusters": [{"name": "a", "cluster": {"server": server}}],
-        }
-        (kubeconfig := tmp_path / "config").write_text(json.dumps(config | {"users": []}))
+        kubeconfig = kubeconfig_for(server, tmp_path)
         environment = os.environ | {"http_proxy": proxy, "no_proxy": no_proxy}
         assert f"refused by the {expected}" in cli("explain", "job", "--kubeconfig", kubeconfig, env=environment).stderr
+
+
+@pytest.mark.parametrize("flags", [["-n", "ml"], ["-nml"], ["-n=ml"], ["--namespace=ml"], ["--names", "ml"]])
+def test_a_flag_is_taken_in_each_usual_spelling(tmp_path, flags):
+    with web.serving(lambda _, path, *__: (404, {"message": path}, {})) as server:
+        done = cli("explain", *flags, "qlorajob/bot", f"--kubeconfig={kubeconfig_for(server, tmp_path)}")
+    assert done.stderr == "qlorajob: /apis/qlorajob.dev/v1alpha1/namespaces/ml/qlorajobs/bot\n"
+
+
+@pytest.mark.parametrize(
+    "arguments", [["-h"], ["watch", "-h"], ["init"], ["validate", MINIMAL], ["render", MINIMAL], ["diagnose", MINIMAL]]
+)
+def test_offline_commands_start_without_the_slow_libraries(arguments):
+    done = cli(*arguments, check=True, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +(\w+)", done.stderr))
+    assert "click" in imported
+    assert not imported & {"aiohttp", "huggingface_hub", "kopf", "kubernetes", "torch"}
+
+
+LOOKS_LIKE_MARKUP = "[bold]a[/x] :smile: " + "long " * 40 + "end"
+
+
+@contextlib.contextmanager
+def job_that_fails_after_an_outage(folder):
+    """Yields the command that watches it."""
+    running = {"phase": "Running", "message": LOOKS_LIKE_MARKUP}
+    progress = {"totalSteps": 20, "etaSeconds": 3700}
+    failure = {"reason": "UserCodeError", "message": LOOKS_LIKE_MARKUP, "fix": "Mend it.", "evidence": []}
+    answers = [
+        (200, {"status": running | {"progress": progress | {"step": 4, "loss": 3.0}}}, {}),
+        (503, {"message": "restarting"}, {}),
+        (200, {"status": running | {"progress": progress | {"step": 5, "loss": 1.0}}}, {}),
+        (200, {"status": {"phase": "Failed", "failure": failure}}, {}),
+    ]
+    with web.serving(lambda *_: answers.pop(0)) as server:
+        yield [QLORAJOB, "watch", "bot", "--kubeconfig", kubeconfig_for(server, folder)]
+
+
+def test_a_piped_watch_prints_plain_whole_lines_and_outlasts_an_outage(tmp_path):
+    environment = os.environ | {"FORCE_COLOR": "1", "TTY_INTERACTIVE": "1", "COLUMNS": "30"}
+    with job_that_fails_after_an_outage(tmp_path) as command:
+        done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert done.returncode == 1
+    assert done.stdout.splitlines() == [
+        f"Running: {LOOKS_LIKE_MARKUP}",
+        "step 4/20  loss 3.0000  1 h 1 min left",
+        "step 5/20  loss 1.0000  1 h 1 min left",
+        "Reason:   UserCodeError",
+        f"Message:  {LOOKS_LIKE_MARKUP}",
+        "Fix:      Mend it.",
+    ]
+
+
+def test_on_a_terminal_watch_shows_the_share_done_the_time_left_and_the_curve(tmp_path):
+    screen, terminal = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": "1", "COLUMNS": "100", "PYTHONIOENCODING": "utf-8"}
+    with job_that_fails_after_an_outage(tmp_path) as command:
+        subprocess.run(command, stdout=terminal, env=environment)
+    os.close(terminal)
+    shown = b""
+    with os.fdopen(screen, "rb", buffering=0) as file, contextlib.suppress(OSError):  # Linux ends a terminal with EIO
+        while chunk := file.read(4096):
+            shown += chunk
+    assert re.search(r"(?<!━)━{5} {17}step 5/20  loss 1.0000  1 h 1 min left  █▁", shown.decode())
+    assert f"Running: {LOOKS_LIKE_MARKUP}" in shown.decode()
+
+
+CONFIG = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4, "vocab_size": 100}
+
+
+def hub_with_a_gated_model(_method, path, headers, _body):
+    if headers.get("Authorization") != "Bearer secret":
+        return 401, {"error": "gated"}, {"X-Error-Code": "GatedRepo"}
+    if path != "/acme/base/resolve/refs%2Fpr%2F1/config.json":
+        return 404, {"error": "no such revision"}, {"X-Error-Code": "RevisionNotFound"}
+    return 200, CONFIG, {"ETag": "1", "X-Repo-Commit": web.COMMIT}
+
+
+@pytest.mark.parametrize(
+    ("revision", "token", "code", "words"),
+    [
+        ("refs/pr/1", "secret\n", 0, "0 of 2 layers checkpointed"),
+        ("refs/pr/1", "", 2, "a gated model needs HF_TOKEN"),
+        ("v9", "secret", 2, "Revision Not Found"),
+    ],
+)
+def test_plan_takes_the_config_from_the_hub(tmp_path, revision, token, code, words):
+    job = json.dumps(manifest(model={"uri": f"hf://acme/base@{revision}"}))
+    with web.serving(hub_with_a_gated_model) as hub:
+        variables = {"HF_ENDPOINT": hub, "HF_TOKEN": token, "HF_HOME": str(tmp_path), "COLUMNS": "20"}
+        done = cli("plan", "-", "--gpu-memory", "24Gi", input=job, env=os.environ | variables)
+    assert (done.returncode, len(done.stderr.splitlines())) == (code, bool(code)), done.stderr
+    assert words in done.stdout + done.stderr
+    assert code or re.search(r"^A training step {28}\d\.\d\d GiB$", done.stdout, re.MULTILINE)

@@ -1,20 +1,23 @@
-"""Reads YAML as kubectl does, where PyYAML alone would differ."""
+"""Reads the Kubernetes objects in a manifest, and follows kubectl where PyYAML would read it differently."""
 
 import re
 from typing import Any
 
 import yaml
 
+from qlorajob.api import encoding
 from qlorajob.api.names import KIND
 
 MAX_MANIFEST_BYTES = 4 * 2**20
 
 
 class ManifestError(ValueError):
-    pass
+    """A manifest cannot be read. The message is written to follow the file's name."""
 
 
 class _Loader(yaml.SafeLoader):
+    """A YAML loader that refuses duplicate keys, reads 2e-4 as a number and leaves dates as text."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -31,16 +34,27 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def documents(content: bytes) -> list[dict[str, Any]]:
-    """The objects in a file of YAML or JSON, in UTF-8 or UTF-16, with the items of a List in its place."""
+    """Return the objects in a YAML or JSON file, whatever its encoding."""
     if len(content) > MAX_MANIFEST_BYTES:
         raise ManifestError(f"is larger than {MAX_MANIFEST_BYTES // 2**20} MiB")
     try:
-        loaded = [document for document in yaml.load_all(content, _Loader) if document is not None]
+        text = encoding.decode(content).text
+    except ValueError as error:
+        raise ManifestError(str(error)) from error
+    return parse(text)
+
+
+def parse(text: str) -> list[dict[str, Any]]:
+    """Return the objects in YAML or JSON text. A List is replaced by its items."""
+    try:
+        loaded = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         where = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise ManifestError(f"is not valid YAML: {where}{error.problem}") from error
-    except yaml.YAMLError as error:
-        raise ManifestError("is not UTF-8 or UTF-16 text") from error
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        problem = f"line {line}: the control character U+{error.character:04X} is not allowed"
+        raise ManifestError(f"is not valid YAML: {problem}") from error
     except (ValueError, RecursionError) as error:
         raise ManifestError(f"is not valid YAML: {error}") from error
     objects = []
@@ -53,7 +67,7 @@ def documents(content: bytes) -> list[dict[str, Any]]:
 
 
 def jobs_among(objects: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A kind in the wrong letter case is included, so that validation can name the slip."""
+    """Return the QLoraJobs. A kind in the wrong letter case counts, so that validation can name the mistake."""
     jobs = [item for item in objects if str(item.get("kind")).lower() == KIND.lower()]
     if not jobs:
         raise ManifestError(f"holds no object of kind {KIND}")

@@ -1,1 +1,1 @@
-"""The `qlorajob` command. Each subcommand is imported only when it is called, to keep the start quick."""
+"""The `qlorajob` command. `commands` declares the subcommands, and each is carried out by a module of its own."""

@@ -1,7 +1,9 @@
+"""`qlorajob data` shows a job's examples as the model will see them."""
+
 import os
 import subprocess
 import sys
-from argparse import Namespace
+from collections.abc import Sequence
 
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.volumes import job_with_volumes
@@ -10,8 +12,8 @@ from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
 
 
-def main(arguments: Namespace) -> int:
-    with job_with_volumes(arguments) as (manifest, volumes):
+def main(manifest_file: str, volume_flags: Sequence[str], examples: int) -> int:
+    with job_with_volumes(manifest_file, volume_flags) as (manifest, volumes):
         spec = validate(manifest).spec
         try:
             located = machine.locations(spec, volumes, ["model.uri", "dataset.uri"])
@@ -21,8 +23,8 @@ def main(arguments: Namespace) -> int:
         plan = resolve.plan(spec, located)
         if plan is None:
             raise UsageError("a job with spec.script reads its data in its own way")
-        # In a process of its own, as this package never imports the training stack.
-        command = [sys.executable, "-m", "qlorajob_trainer.preview", str(arguments.examples)]
+        # The preview runs in its own process, because this package never imports the training stack.
+        command = [sys.executable, "-m", "qlorajob_trainer.preview", str(examples)]
         environment = {
             "HF_HUB_DISABLE_TELEMETRY": "1",
             **os.environ,

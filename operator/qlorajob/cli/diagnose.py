@@ -1,9 +1,10 @@
+"""`qlorajob diagnose` names the root cause in saved logs."""
+
 import gzip
 import json
 import sys
 import zlib
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from qlorajob.cli import text
 from qlorajob.cli.errors import UsageError
@@ -12,12 +13,12 @@ from qlorajob.diagnosis import log, skim, verdict
 from qlorajob.diagnosis.pods import Pod
 
 
-def main(arguments: Namespace) -> int:
-    pods = [Pod(name, index, log=log.read(_chunks(name))) for index, name in enumerate(arguments.logs)]
+def main(log_files: Sequence[str], output_format: str) -> int:
+    pods = [Pod(name, index, log=log.read(_chunks(name))) for index, name in enumerate(log_files)]
     found = verdict.diagnose_saved(pods)
     source = found.pod.name if found and found.pod else None
     failure = verdict.failure(found, verdict.JobFacts()).model_copy(update={"pod": None}) if found else None
-    if arguments.output == "json":
+    if output_format == "json":
         print(json.dumps({**(failure.to_wire() if failure else {"reason": None}), "source": source}, indent=2))
     else:
         print(text.failure(failure, source) if failure else "These logs show no failure.")
@@ -25,6 +26,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _chunks(name: str) -> Iterator[bytes]:
+    """Yield a log in pieces, and unpack it if it is gzipped."""
     with opened(name) as file:
         if not file.peek(1):
             print(f"qlorajob: {name} is empty", file=sys.stderr)

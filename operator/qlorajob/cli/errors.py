@@ -1,2 +1,5 @@
+"""The error that ends a command with exit code 2."""
+
+
 class UsageError(Exception):
-    """A wrong call or an unreadable file. Its text is the one line that the user sees."""
+    """A command was called wrongly or cannot read a file. The message is the one line that the user sees."""

@@ -1,15 +1,16 @@
-from argparse import Namespace
+"""`qlorajob explain` shows a job's failure, its fix and each attempt."""
 
 from qlorajob.api import names
 from qlorajob.api.status import Status
-from qlorajob.cli import cluster, text
+from qlorajob.cli import text
+from qlorajob.cli.cluster import Cluster
 from qlorajob.controller.kube import Kube
 
 
-def main(arguments: Namespace) -> int:
+def main(cluster: Cluster, name: str) -> int:
     async def explain(kube: Kube, namespace: str) -> int:
-        job = await kube.get(names.KIND, namespace, arguments.name)
+        job = await kube.get(names.KIND, namespace, name)
         print(text.explanation(Status.model_validate(job.get("status", {}))))
         return 0
 
-    return cluster.run(arguments, explain)
+    return cluster.run(explain)

@@ -1,7 +1,9 @@
+"""`qlorajob init` prints a commented manifest to start from."""
+
 import json
 import re
-from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
@@ -15,7 +17,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
-# Bare only where no YAML reader could take it for anything but that text.
+# A value goes without quotes only if every YAML reader would read it as the same text.
 _TEMPLATES.filters["scalar"] = lambda value: (
     value
     if re.fullmatch(r"(?!(?i:true|false|null|yes|off)$)[a-z][\w./:@-]+\w", str(value), re.ASCII)
@@ -23,24 +25,32 @@ _TEMPLATES.filters["scalar"] = lambda value: (
 )
 
 
-def main(arguments: Namespace) -> int:
-    training = {"epochs": 1, "batchSize": max(16, arguments.pods * arguments.gpus), "learningRate": 0.0002}
-    return write(arguments, training, {"pods": arguments.pods, "gpusPerPod": arguments.gpus, "strategy": "ddp"})
+@dataclass(frozen=True)
+class NewJob:
+    """The name and the URIs that the user gives for a new manifest."""
+
+    name: str
+    model: str
+    dataset: str
+    output: str | None
 
 
-def write(
-    arguments: Namespace, training: Mapping[str, Any], distributed: Mapping[str, Any], notes: Sequence[str] = ()
-) -> int:
-    """Prints the manifest, even one that needs mending."""
+def main(job: NewJob, pods: int, gpus: int) -> int:
+    training = {"epochs": 1, "batchSize": max(16, pods * gpus), "learningRate": 0.0002}
+    return write(job, training, {"pods": pods, "gpusPerPod": gpus, "strategy": "ddp"})
+
+
+def write(job: NewJob, training: Mapping[str, Any], distributed: Mapping[str, Any], notes: Sequence[str] = ()) -> int:
+    """Print the manifest and then validate it, so that the user also gets one that needs fixing."""
     content = _TEMPLATES.get_template("job.yaml.j2").render(
-        name=arguments.name,
-        model=arguments.model,
-        dataset=arguments.dataset,
-        output=arguments.output or f"pvc://training/{arguments.name}",
+        name=job.name,
+        model=job.model,
+        dataset=job.dataset,
+        output=job.output or f"pvc://training/{job.name}",
         training=training,
         distributed=distributed,
         notes=notes,
     )
     print(content, end="")
-    validate(manifest.documents(content.encode())[0])
+    validate(manifest.parse(content)[0])
     return 0

@@ -7,19 +7,19 @@ from pydantic import ValidationError
 from qlorajob.api import manifest
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.cli.errors import UsageError
-from qlorajob.cli.files import opened
+from qlorajob.cli.files import read_text
 
 
 def objects_in(name: str) -> list[dict[str, Any]]:
-    with opened(name) as file:
-        content = file.read(manifest.MAX_MANIFEST_BYTES + 1)
+    """Return every object in the file `name`."""
     try:
-        return manifest.documents(content)
+        return manifest.parse(read_text(name))
     except manifest.ManifestError as error:
         raise UsageError(f"{name} {error}") from error
 
 
 def jobs_among(objects: list[dict[str, Any]], name: str) -> list[dict[str, Any]]:
+    """Return the QLoraJobs among the objects that came from the file `name`."""
     try:
         return manifest.jobs_among(objects)
     except manifest.ManifestError as error:
@@ -27,10 +27,12 @@ def jobs_among(objects: list[dict[str, Any]], name: str) -> list[dict[str, Any]]
 
 
 def jobs_in(name: str) -> list[dict[str, Any]]:
+    """Return the QLoraJobs in the file `name`."""
     return jobs_among(objects_in(name), name)
 
 
 def defaults_in(name: str | None) -> ClusterDefaults:
+    """Return the cluster's defaults from the file `name`, or the built-in ones if there is no file."""
     try:
         return ClusterDefaults.model_validate(next(iter(objects_in(name)), {}) if name else {})
     except ValidationError as error:

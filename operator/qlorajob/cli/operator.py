@@ -1,7 +1,9 @@
+"""`qlorajob operator` sets up logging and runs the operator."""
+
 import asyncio
 import gc
 import logging
-from argparse import Namespace
+from collections.abc import Sequence
 
 import aiohttp
 from kubernetes.aio.config import ConfigException
@@ -15,16 +17,23 @@ from qlorajob.controller.kube import ApiError
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
-def main(arguments: Namespace) -> int:
-    _set_up_logging(arguments.log_format)
-    namespace, _, name = (arguments.lease or "").partition("/")
-    if arguments.lease and not (namespace and name):
-        raise UsageError(f"--lease takes NAMESPACE/NAME, not {arguments.lease}")
+def main(
+    defaults_file: str | None,
+    health_port: int | None,
+    health_host: str | None,
+    namespaces: Sequence[str],
+    lease: str | None,
+    log_format: str,
+) -> int:
+    _set_up_logging(log_format)
+    namespace, _, name = (lease or "").partition("/")
+    if lease and not (namespace and name):
+        raise UsageError(f"--lease takes NAMESPACE/NAME, not {lease}")
     options = operator.OperatorOptions(
-        defaults=defaults_in(arguments.defaults),
-        namespaces=arguments.namespace,
-        lease=(namespace, name) if arguments.lease else None,
-        address=(arguments.health_host, arguments.health_port) if arguments.health_port else None,
+        defaults=defaults_in(defaults_file),
+        namespaces=namespaces,
+        lease=(namespace, name) if lease else None,
+        address=(health_host, health_port) if health_port else None,
     )
     # The cache is long-lived and has no cycles, yet at the default threshold the collector keeps walking it.
     gc.freeze()

@@ -1,5 +1,6 @@
+"""`qlorajob render` prints the objects that the operator would create."""
+
 import sys
-from argparse import Namespace
 
 import yaml
 
@@ -9,6 +10,8 @@ from qlorajob.planning.validation import validate
 
 
 class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that uses no anchors and quotes any text that kubectl would read as another type."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
@@ -23,9 +26,9 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_str)
 
 
-def main(arguments: Namespace) -> int:
-    defaults = defaults_in(arguments.defaults)
-    jobs = [validate(job, defaults=defaults if arguments.defaults else None) for job in jobs_in(arguments.manifest)]
+def main(manifest_file: str, defaults_file: str | None) -> int:
+    defaults = defaults_in(defaults_file)
+    jobs = [validate(job, defaults=defaults if defaults_file else None) for job in jobs_in(manifest_file)]
     objects = [item for job in jobs for item in launching.cluster_objects(job, 1, defaults)]
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=120)
     return 0

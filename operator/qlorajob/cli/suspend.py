@@ -1,25 +1,19 @@
-"""`suspend` and `resume`."""
-
-from argparse import Namespace
+"""`qlorajob suspend` and `qlorajob resume` set a job's `spec.suspend`."""
 
 from qlorajob.api import names
 from qlorajob.api.status import Status
-from qlorajob.cli import cluster
+from qlorajob.cli.cluster import Cluster
 from qlorajob.cli.errors import UsageError
 from qlorajob.controller.kube import Kube
 
 
-def main(arguments: Namespace) -> int:
-    suspend = arguments.command == "suspend"
-
+def main(cluster: Cluster, name: str, suspend: bool) -> int:
     async def change(kube: Kube, namespace: str) -> int:
-        status = Status.model_validate((await kube.get(names.KIND, namespace, arguments.name)).get("status", {}))
+        status = Status.model_validate((await kube.get(names.KIND, namespace, name)).get("status", {}))
         if status.finished:
-            raise UsageError(
-                f"{arguments.name} has {status.phase}, which is final: delete it and apply it again".lower()
-            )
-        await kube.patch(names.KIND, namespace, arguments.name, {"spec": {"suspend": suspend}})
-        print(f"{arguments.name} will {'save a checkpoint and stop' if suspend else 'resume'}")
+            raise UsageError(f"{name} has {status.phase}, which is final: delete it and apply it again".lower())
+        await kube.patch(names.KIND, namespace, name, {"spec": {"suspend": suspend}})
+        print(f"{name} will {'save a checkpoint and stop' if suspend else 'resume'}")
         return 0
 
-    return cluster.run(arguments, change)
+    return cluster.run(change)

@@ -1,12 +1,15 @@
-"""A status in words, for a terminal."""
+"""Describes a job's status in plain text."""
+
+from collections.abc import Sequence
 
 from qlorajob.api.status import Attempt, Failure, Progress, Status
 
-_BAR_WIDTH, _CURVE_WIDTH = 20, 24
+_CURVE_WIDTH = 24
 _HEIGHTS = "▁▂▃▄▅▆▇█"
 
 
 def failure(found: Failure, source: str | None = None) -> str:
+    """Describe a failure, with one field on each line. `source` is the log file that showed it."""
     fields = {
         "Reason": found.reason,
         "Message": found.message,
@@ -21,6 +24,7 @@ def failure(found: Failure, source: str | None = None) -> str:
 
 
 def progress(now: Progress) -> str:
+    """Describe the step, the loss, the speed and the time left on one line."""
     parts = (
         f"step {now.step}/{now.total_steps}" if now.total_steps else f"step {now.step}",
         f"loss {now.loss:.4f}" if now.loss is not None else None,
@@ -30,13 +34,8 @@ def progress(now: Progress) -> str:
     return "  ".join(filter(None, parts))
 
 
-def progress_bar(now: Progress, losses: list[float]) -> str:
-    done = round(_BAR_WIDTH * min(1, now.step / now.total_steps)) if now.total_steps else None
-    bar = "" if done is None else "━" * done + "┄" * (_BAR_WIDTH - done)
-    return "  ".join(filter(None, (bar, progress(now), _curve(losses))))
-
-
-def ending(status: Status) -> str:
+def outcome(status: Status) -> str:
+    """Describe the job's failure, or else its phase and its result."""
     if status.failure:
         return failure(status.failure)
     words, result = f"{status.phase}: {status.message}", status.result
@@ -50,9 +49,10 @@ def ending(status: Status) -> str:
 
 
 def explanation(status: Status) -> str:
+    """Describe the job's state, what was dropped or corrected, and each attempt."""
     if status.phase is None:
         return "The operator has not seen this job yet."
-    parts = [ending(status), progress(status.progress) if status.progress and not status.finished else ""]
+    parts = [outcome(status), progress(status.progress) if status.progress and not status.finished else ""]
     parts += [f"Without {each.name}, as {each.reason}." for each in status.optimisations_dropped or ()]
     parts.append(f"The guard's corrections: {', '.join(status.corrections)}" if status.corrections else "")
     return "\n\n".join(filter(None, [*parts, "\n".join(map(_attempt, status.attempts))]))
@@ -62,15 +62,16 @@ def _attempt(attempt: Attempt) -> str:
     facts = [f"{attempt.start_time:%Y-%m-%d %H:%M:%S} UTC"]
     facts += [_duration(int((attempt.end_time - attempt.start_time).total_seconds()))] if attempt.end_time else []
     facts += [f"steps {attempt.from_step or 0} to {attempt.last_step}"] if attempt.last_step is not None else []
-    outcome: str = attempt.stopped_for or ("Succeeded" if attempt.end_time else "in progress")
+    ending: str = attempt.stopped_for or ("Succeeded" if attempt.end_time else "in progress")
     if found := attempt.failure:
-        outcome = f"{found.reason}{f' in {found.pod}' if found.pod else ''}. {found.message}"
-    return f"Attempt {attempt.number} ({', '.join(facts)}): {outcome}" + (
+        ending = f"{found.reason}{f' in {found.pod}' if found.pod else ''}. {found.message}"
+    return f"Attempt {attempt.number} ({', '.join(facts)}): {ending}" + (
         f"\n  Remedy: {attempt.remedy}" if attempt.remedy else ""
     )
 
 
-def _curve(losses: list[float]) -> str:
+def sparkline(losses: Sequence[float]) -> str:
+    """Draw the losses as a short line of block characters."""
     shown = losses[:: -(-len(losses) // _CURVE_WIDTH) or 1]
     low, span = min(shown, default=0), max(shown, default=0) - min(shown, default=0)
     return "".join(_HEIGHTS[round((loss - low) / span * (len(_HEIGHTS) - 1))] for loss in shown) if span else ""

@@ -1,13 +1,13 @@
-from argparse import Namespace
+"""`qlorajob validate` lists everything that would keep a job from running."""
 
 from qlorajob.cli.manifests import jobs_in
 from qlorajob.planning.findings import InvalidJob
 from qlorajob.planning.validation import validate
 
 
-def main(arguments: Namespace) -> int:
+def main(manifest_file: str) -> int:
     valid = True
-    for manifest in jobs_in(arguments.manifest):
+    for manifest in jobs_in(manifest_file):
         try:
             print(f"{validate(manifest).name}: valid")
         except InvalidJob as invalid:

@@ -1,9 +1,8 @@
-"""The folders that stand in for a job's claims and ConfigMaps on this machine."""
+"""Finds the folders that stand in for a job's claims and ConfigMaps on this machine."""
 
 import contextlib
 import tempfile
-from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,16 @@ from qlorajob.cli.errors import UsageError
 
 
 @contextlib.contextmanager
-def job_with_volumes(arguments: Namespace) -> Iterator[tuple[dict[str, Any], dict[str, Path]]]:
-    objects = manifests.objects_in(arguments.manifest)
-    job, *others = manifests.jobs_among(objects, arguments.manifest)
+def job_with_volumes(
+    manifest_file: str, volume_flags: Sequence[str]
+) -> Iterator[tuple[dict[str, Any], dict[str, Path]]]:
+    """Yield the file's one job and its volumes' folders, by name. The folders of ConfigMaps are temporary."""
+    objects = manifests.objects_in(manifest_file)
+    job, *others = manifests.jobs_among(objects, manifest_file)
     if others:
-        raise UsageError(f"{arguments.manifest} holds {1 + len(others)} jobs, and {arguments.command} takes one")
+        raise UsageError(f"{manifest_file} holds {1 + len(others)} jobs, and this command takes one")
     with tempfile.TemporaryDirectory(prefix="qlorajob-config-") as scratch:
-        yield job, _config_maps(objects, Path(scratch)) | dict(map(_volume, arguments.volume))
+        yield job, _config_maps(objects, Path(scratch)) | dict(map(_volume, volume_flags))
 
 
 def _volume(argument: str) -> tuple[str, Path]:
@@ -32,7 +34,7 @@ def _volume(argument: str) -> tuple[str, Path]:
 
 
 def _config_maps(objects: list[dict[str, Any]], scratch: Path) -> dict[str, Path]:
-    """A ConfigMap beside the job in its file is a volume already, as it would be after `kubectl apply`."""
+    """Write each ConfigMap in the manifest to a folder, so that it is a volume as it would be in a cluster."""
     volumes = {}
     for number, item in enumerate(item for item in objects if item.get("kind") == "ConfigMap"):
         folder = scratch / str(number)

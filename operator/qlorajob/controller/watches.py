@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import kopf
+import tenacity
 
 from qlorajob.api import names
 from qlorajob.controller.cache import Cache
@@ -70,15 +71,15 @@ class Watches:
             for uid in known - await self._existing():
                 self._queue.add(self._cache.forget(uid))
 
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(REQUEST_ERRORS),
+        wait=tenacity.wait_fixed(_RETRY_SECONDS),
+        before_sleep=tenacity.before_sleep_log(logger, logging.WARNING),
+    )
     async def _existing(self) -> set[str]:
         kinds = {names.KIND: "", "Job": names.UID_LABEL, "Pod": names.UID_LABEL}
         lists = [(kind, namespace, labels) for kind, labels in kinds.items() for namespace in self._namespaces or [""]]
-        while True:
-            try:
-                return {uid for each in lists for uid in await self._kube.uids(*each)}
-            except REQUEST_ERRORS as error:
-                logger.warning("Cannot list what the cache should hold: %r", error)
-                await asyncio.sleep(_RETRY_SECONDS)
+        return {uid for each in lists for uid in await self._kube.uids(*each)}
 
     async def _take(self, event: kopf.RawEvent, **_: Any) -> None:
         item = event["object"]

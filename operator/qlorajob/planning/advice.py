@@ -1,4 +1,4 @@
-"""Whether a job fits a GPU, and the cheapest change that would make it."""
+"""Estimates whether a job fits in a GPU's memory, and finds the cheapest change that would make it fit."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,26 +11,27 @@ from qlorajob.sizing import fitting, memory
 from qlorajob.sizing.shape import ModelShape
 
 Changes = dict[str, Any]
-"""New values, by path below `spec`."""
+"""Maps field paths below `spec` to their new values."""
 
 _SHORTEST_LENGTH = 256
 
 
 def fit(spec: Spec, shape: ModelShape, available: int) -> fitting.Fit:
-    """As if every example had the maximum length. The pod knows the real ones."""
+    """Fit the job into `available` bytes. Only the pod sees the data, so every example counts as the longest."""
     plan = resolve.plan(spec, resolve.locations(spec, str))
     assert plan
     precision = spec.training.precision
-    width = 4 if precision == "fp32" or (precision == "auto" and plan.device == "cpu") else 2
+    dtype_bytes = 4 if precision == "fp32" or (precision == "auto" and plan.device == "cpu") else 2
     length = min(spec.training.max_length, shape.positions or spec.training.max_length)
-    work = memory.Workload(shape, plan, width, memory.Paths.expected(shape, plan, width))
+    work = memory.Workload(shape, plan, dtype_bytes, memory.Paths.expected(shape, plan, dtype_bytes))
     return fitting.choose(work, [length] * fitting.examples_per_rank(plan), available)
 
 
 def cheapest_change(spec: Spec, shape: ModelShape, available: int) -> Changes | None:
+    """Return the cheapest changes to the spec that make the job fit, or None if there are none."""
     for changes in _candidates(spec):
         if fit(_changed(spec, changes), shape, available).fits:
-            # Only what is needed: an earlier, cheaper step may have become idle.
+            # A later change can make an earlier, cheaper one unnecessary.
             for path in list(changes):
                 rest = {other: value for other, value in changes.items() if other != path}
                 is_valid = not list(check(_changed(spec, rest), ClusterDefaults(allow_ipc_lock=True)))
@@ -41,7 +42,7 @@ def cheapest_change(spec: Spec, shape: ModelShape, available: int) -> Changes | 
 
 
 def _candidates(spec: Spec) -> Iterator[Changes]:
-    """First what costs only speed, then what changes the result."""
+    """Yield sets of changes, first those that cost only speed and then those that change the result."""
     free: Changes = {"training.micro_batch_size": None, "training.gradient_checkpointing": "auto"}
     yield free
     if spec.distributed.gpus_per_pod:

@@ -1,0 +1,39 @@
+"""Reads a model's config.json from a folder or from the Hugging Face Hub."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from qlorajob.api.uri import Uri
+from qlorajob.cli.errors import UsageError
+from qlorajob.cli.files import read_text
+
+
+def read(uri: Uri, location: str) -> dict[str, Any]:
+    """Return the config of the model at `location`, which is a repository on the hub or a folder."""
+    try:
+        # Not the hub's cache, so that the command also works where the home folder is read-only.
+        with tempfile.TemporaryDirectory(prefix="qlorajob-hub-") as scratch:
+            file = _download(location, uri.revision, scratch) if uri.scheme == "hf" else Path(location, "config.json")
+            return dict(json.loads(read_text(str(file))))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"cannot read the config.json of {location}: {error}") from error
+
+
+def _download(repository: str, revision: str | None, folder: str) -> Path:
+    # The library reads these when it is imported.
+    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_HUB_VERBOSITY": "error"}
+    os.environ.update(quiet | dict(os.environ))
+    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub.utils import httpx
+
+    try:
+        return Path(hf_hub_download(repository, "config.json", revision=revision, cache_dir=folder))
+    except (OSError, httpx.HTTPError) as error:
+        # A failed request can arrive wrapped in an error about the cache.
+        cause = (error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None) or error
+        denied = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403)
+        words = " ".join(str(cause).split()) + (" (a gated model needs HF_TOKEN)" if denied else "")
+        raise UsageError(f"cannot read the config.json of {repository}: {words}") from error
