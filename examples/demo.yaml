@@ -1,4 +1,4 @@
-# What `make demo` trains: a small model learns to sort support tickets, on two pods without GPUs.
+# `make demo` runs this job, in which a small model learns to sort support tickets. It uses two pods and no GPUs.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:
@@ -21,5 +21,5 @@ spec:
     gpusPerPod: 0
   pod:
     env:
-      # The embedded cluster has no route out, so the demo fills the cache beforehand.
+      # The embedded cluster cannot reach the internet, so the demo downloads the model into the cache first.
       - {name: HF_HUB_OFFLINE, value: "1"}

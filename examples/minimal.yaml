@@ -1,4 +1,5 @@
-# One GPU. The claim `training` holds the data, and gets the adapter.
+# The smallest job trains on one GPU. It reads its data from the PersistentVolumeClaim `training`, and writes the
+# adapter there too.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:

@@ -1,4 +1,5 @@
-# Two pods of four GPUs each, on a gated model. The claim `training` must be ReadWriteMany.
+# This job trains a gated model on two pods with four GPUs each. Both pods mount the PersistentVolumeClaim `training`,
+# so it must be ReadWriteMany.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:

@@ -1,4 +1,5 @@
-# A script of your own, with a classic mistake: reentrant checkpointing under DDP. It fails as ReentrantCheckpointing.
+# This job runs a custom script that makes a common mistake: it uses reentrant checkpointing under DDP.
+# It fails with the reason ReentrantCheckpointing.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -29,7 +30,7 @@ metadata:
 spec:
   script:
     uri: configmap://ready-twice/train.py
-    guard: false  # with the guard, which is on by default, the mistake is corrected and the script trains
+    guard: false  # The guard is on by default. It would correct the mistake, and the script would train.
   distributed:
     pods: 2
     gpusPerPod: 0

@@ -1,4 +1,5 @@
-# No shared disk: data from the hub, checkpoints and result in S3, and a merged copy on the hub.
+# This job needs no shared disk. It reads its data from the Hugging Face Hub, writes its checkpoints and results to S3,
+# and publishes the merged model to the Hub.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:

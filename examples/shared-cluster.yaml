@@ -1,4 +1,4 @@
-# A long job on spot GPUs with InfiniBand, queued by Kueue, in a cluster that others use too.
+# This long job runs on spot GPUs with InfiniBand, in a cluster that other teams use too. Kueue decides when it starts.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:
@@ -13,7 +13,7 @@ spec:
   activeDeadlineSeconds: 172800
   ttlSecondsAfterFinished: 86400
   pod:
-    serviceAccountName: trainer  # its workload identity opens the buckets
+    serviceAccountName: trainer  # Its workload identity gives access to the S3 buckets.
     priorityClassName: batch
     labels: {team: support}
     annotations: {k8s.v1.cni.cncf.io/networks: infiniband}

@@ -1,4 +1,5 @@
-# Chats with tool calls, for a model whose own template would drop them.
+# This job trains on conversations with tool calls. The model's own chat template would leave them out, so the job
+# supplies another.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:

@@ -1,4 +1,4 @@
-"""The shape of the chart's values, from which values.schema.json is generated. values.yaml explains them."""
+"""Models of the chart's values, from which values.schema.json is generated. values.yaml explains each value."""
 
 from typing import Annotated, Any, Literal
 
@@ -68,6 +68,6 @@ class Values(Input):
     resources: dict[str, Any] | None = None
     node_selector: dict[str, str] = {}
     tolerations: list[Toleration] = []
-    # Helm adds these where the chart is another's dependency.
+    # Helm adds these two values when the chart is a dependency of another chart.
     parents: dict[str, Any] = Field(default={}, alias="global")
     enabled: bool = True

@@ -1,4 +1,7 @@
-"""Writes the files that are derived from the models and the catalogue. With --check, fails if any has drifted."""
+"""Write the files that are derived from the API's models and from causes.toml.
+
+With --check, write nothing, and fail if any of them is out of date.
+"""
 
 import json
 import sys
@@ -17,19 +20,42 @@ from qlorajob.lifecycle import remedies
 
 ROOT = Path(__file__).parent.parent
 _THEN = {
-    Then.FAIL: "Fails at once",
-    Then.RETRY: "Retried, unless it comes twice in a row at the same step",
-    Then.RETRY_ALWAYS: "Retried",
-    Then.RETRY_ONCE: "Retried once",
-    Then.RESUME: "Resumes, without counting against `maxRetries`",
-    Then.WAIT: "Shown at once as the reason for waiting; fails at `startTimeoutSeconds`",
+    Then.FAIL: "The job fails at once",
+    Then.RETRY: "The job is retried, unless this happens twice in a row at the same step",
+    Then.RETRY_ALWAYS: "The job is retried",
+    Then.RETRY_ONCE: "The job is retried once",
+    Then.RESUME: "The job resumes, and this does not count against `maxRetries`",
+    Then.WAIT: "The job waits and shows this reason. It fails if it has not started within `startTimeoutSeconds`",
 }
 _DEPTH = {
     Depth.ROOT: "",
-    Depth.SHALLOW: " Named only where no deeper cause shows.",
-    Depth.SHARED: " Named only where no pod shows an error of its own.",
-    Depth.SYMPTOM: " A symptom: named only where no pod shows a cause.",
+    Depth.SHALLOW: " This is reported only if no deeper cause is found.",
+    Depth.SHARED: " A peer's failure can cause this, so it is reported only if no pod has an error of its own.",
+    Depth.SYMPTOM: " This is usually a symptom, so it is reported only if no pod shows another cause.",
 }
+_REFERENCE_INTRODUCTION = """\
+This page lists every field of a QLoraJob. To look one up from a terminal, run a command like this:
+
+```sh
+kubectl explain qlj.spec.training.batchSize
+```
+
+A manifest has `apiVersion: qlorajob.dev/v1alpha1` and `kind: QLoraJob`, and `qlj` is the resource's short name. A job's
+name can have at most 63 characters. Once a job exists, you can change only `pod`, `failurePolicy`, `suspend`,
+`activeDeadlineSeconds` and `ttlSecondsAfterFinished`.
+
+`make generate` writes this page from the models in `operator/qlorajob/api/`."""
+_CAUSES_INTRODUCTION = """\
+When a job fails, its `status.failure.reason` is one of the causes on this page. To see which one, run:
+
+```sh
+kubectl get qlj support-bot --output jsonpath='{.status.failure.reason}'
+```
+
+Each entry says what went wrong, what happens to the job, and how to fix it. [Diagnosis](diagnosis.md) explains how the
+cause is chosen, and which causes are tested only from log text.
+
+`make generate` writes this page from `operator/qlorajob/diagnosis/causes.toml`."""
 _BOUNDS = {"minimum": "from", "maximum": "to", "maxLength": "characters", "maxItems": "items", "maxProperties": "keys"}
 
 
@@ -58,9 +84,7 @@ def _rows(path: str, schema: dict[str, Any]) -> Iterator[str]:
 
 def _reference() -> Iterator[str]:
     yield "# QLoraJob reference\n"
-    yield "Generated from `operator/qlorajob/api/` by `make generate`. `kubectl explain qlj.spec` shows the same.\n"
-    yield "`apiVersion: qlorajob.dev/v1alpha1`, `kind: QLoraJob`, short name `qlj`. A name has at most 63 characters."
-    yield "Only `pod`, `failurePolicy`, `suspend` and the two time limits can change once a job exists."
+    yield _REFERENCE_INTRODUCTION
     for title, model in (("spec", Spec), ("status", Status)):
         yield f"\n## {title}\n\n| Field | Values | Default | Meaning |\n|---|---|---|---|"
         yield from _rows(title, crd.schema_of(model))
@@ -68,21 +92,20 @@ def _reference() -> Iterator[str]:
 
 def _causes() -> Iterator[str]:
     yield "# Causes\n"
-    yield "Generated from `operator/qlorajob/diagnosis/causes.toml` by `make generate`. `status.failure.reason` is one"
-    yield "of these. [Diagnosis](diagnosis.md) says how one is chosen, and which are tested only from log text."
+    yield _CAUSES_INTRODUCTION
     for reason, cause in sorted(causes().items()):
         yield f"\n## {reason}\n\n{cause.summary[0].upper()}{cause.summary[1:]}.{_DEPTH[Depth(cause.depth)]}\n"
-        remedy = " Before that, [a remedy](healing.md#remedies) is tried where one applies." * (
+        remedy = " The operator first tries [a remedy](healing.md#remedies), if one applies." * (
             reason in remedies.CURABLE
         )
-        yield f"- Then: {_THEN[Then(cause.then)]}.{remedy}"
+        yield f"- What happens: {_THEN[Then(cause.then)]}.{remedy}"
         yield f"- Fix: {cause.fix}"
         if cause.script_fix:
             yield f"- Fix in your own script: {cause.script_fix}"
 
 
 def _editor_schema() -> dict[str, Any]:
-    """Unlike the CRD's, it refuses unknown fields, so an editor can mark a misspelling."""
+    """Build the JSON Schema for editors. Unlike the CRD, it refuses unknown fields, so a misspelling gets marked."""
     spec = Spec.model_json_schema()
     properties = {
         "apiVersion": {"const": names.API_VERSION},

@@ -1,71 +1,73 @@
-# No image is published: build both, push them to your registry and name them here (docs/getting-started.md).
+# No images are published. Build both, push them to your registry and name them here. See docs/getting-started.md.
 image:
-  # The operator. Each job's pods also copy their supervisor from it.
+  # The operator's image. The pods of each job also copy their supervisor from it.
   repository: qlorajob-operator
-  # Empty: the chart's appVersion.
+  # If a tag is empty, the chart's appVersion is used.
   tag: ""
   pullPolicy: IfNotPresent
 
 trainerImage:
-  # Runs every job that does not set spec.pod.image.
+  # The image for every job that does not set spec.pod.image.
   repository: qlorajob-trainer-cuda
   tag: ""
 
-# Names of pull Secrets, for the operator and for jobs. They must exist in each namespace that uses them.
+# The names of image pull Secrets, for the operator and for jobs. They must exist in each namespace that uses them.
 imagePullSecrets: []
 
 jobDefaults:
-  # The resource that spec.distributed.gpusPerPod asks for.
+  # The Kubernetes resource that spec.distributed.gpusPerPod requests.
   gpuResourceName: nvidia.com/gpu
-  # Whom jobs run as. On OpenShift, which assigns the ids, set this and podSecurityContext to null.
+  # The user and groups that jobs run as. OpenShift assigns these itself, so set this and podSecurityContext to null there.
   securityContext:
     runAsUser: 1000
     runAsGroup: 1000
     fsGroup: 1000
-  # Added to each job's own.
+  # These tolerations are added to each job's own.
   tolerations: []
-  # For pods with GPUs, where the NVIDIA runtime is not the default one.
+  # The RuntimeClass of pods with GPUs. Set it if NVIDIA's runtime is not the cluster's default.
   runtimeClassName: ""
-  # For the fields of spec.distributed.nccl that a job leaves unset, such as {socketInterface: eth0}.
+  # Defaults for the fields of spec.distributed.nccl that a job leaves unset, such as {socketInterface: eth0}.
   nccl: {}
-  # A mirror of the Hugging Face hub (HF_ENDPOINT).
+  # The URL of a mirror of the Hugging Face Hub. Jobs get it as HF_ENDPOINT.
   hubEndpoint: ""
 
-# What jobs may ask for (docs/security.md). Patterns take * and ?, and an empty list allows none.
+# Limits on what jobs may ask for. See docs/security.md.
+# The lists hold patterns, which can use * and ?. An empty list allows nothing.
 policy:
   allowedImages: ["*"]
   allowedServiceAccounts: ["*"]
-  # Lets spec.pod.ipcLock add the capability that RDMA needs. Such pods no longer pass Pod Security "baseline".
+  # Allow spec.pod.ipcLock, which adds the capability that RDMA needs. Such pods do not pass Pod Security "baseline".
   allowIpcLock: false
 
-# The namespaces to serve. The operator then has rights in these alone. Empty: all.
+# The namespaces that the operator serves and has permissions in. If the list is empty, it serves all of them.
 watchNamespaces: []
 
 rbac:
-  # Lets the built-in roles view, edit and admin see and manage QLoraJobs.
+  # Let the built-in role view read QLoraJobs, and let the roles edit and admin manage them.
   aggregate: true
 
 metrics:
-  # Both need the Prometheus Operator's CRDs.
+  # Create a ServiceMonitor and alert rules. Both need the Prometheus Operator's CRDs.
   serviceMonitor: {enabled: false, labels: {}}
   prometheusRule: {enabled: false, labels: {}}
-  # A ConfigMap for Grafana's sidecar.
+  # Create a ConfigMap with a dashboard, for Grafana's sidecar to load.
   dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}
 
 networkPolicy:
-  # Admits only the metrics port to the operator.
+  # Block all traffic to the operator's pods, except to the metrics port.
   enabled: true
-  # And only from these peers, as in a NetworkPolicy. Empty: any.
+  # The peers that may reach that port, written as in a NetworkPolicy. If the list is empty, any peer may.
   from: []
 
 crd:
-  # The CRD is upgraded with the chart and kept on uninstall. Set false to manage crds/ yourself.
+  # Install and upgrade the CRD with the chart. It is kept on uninstall. Set this to false to apply crds/ yourself.
   install: true
 
-# The rest is about the operator's own pods.
-# One works and the others stand by. With more than one there is a disruption budget.
+# The remaining values configure the operator's own pods.
+
+# One replica is the leader, and the others stand by. With more than one, the chart adds a PodDisruptionBudget.
 replicas: 1
-# text or json
+# The format of the operator's log: text or json.
 logFormat: text
 priorityClassName: ""
 podAnnotations: {}

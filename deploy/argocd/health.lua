@@ -1,4 +1,5 @@
--- Argo CD's health check for QLoraJobs. Like Flux, a sync waits for the first step, and not for the whole run.
+-- This is Argo CD's health check for QLoraJobs. As with Flux, a sync waits for a job's first training step,
+-- and not for the whole run.
 local status = obj.status or {}
 local message = status.message or "Waiting for the operator."
 if status.observedGeneration ~= obj.metadata.generation then

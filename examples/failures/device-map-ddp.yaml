@@ -1,5 +1,6 @@
-# "You can't train a model that has been loaded in 8-bit precision on a different device": device_map="auto" under DDP.
-# The guard puts each rank's model on its own GPU.
+# This script loads its model with device_map="auto" under DDP, which usually fails with:
+#   "You can't train a model that has been loaded in 8-bit precision on a different device"
+# The guard puts each rank's model on that rank's own GPU instead.
 apiVersion: v1
 kind: ConfigMap
 metadata:

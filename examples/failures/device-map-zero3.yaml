@@ -1,4 +1,6 @@
-# "Expected all tensors to be on the same device": the device map that DDP needs, under ZeRO-3. The guard removes it.
+# This script passes the device map that DDP needs, but runs under ZeRO-3, which usually fails with:
+#   "Expected all tensors to be on the same device"
+# The guard removes the device map.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,5 +1,6 @@
-# "ProcessGroup nccl does not support _reduce_scatter_base", in the first backward pass of ZeRO-3 on an old torch.
-# Here each collective that the strategy needs is tried before the download.
+# On an old version of PyTorch, ZeRO-3 fails in its first backward pass with:
+#   "ProcessGroup nccl does not support _reduce_scatter_base"
+# The trainer tests each collective operation that the strategy needs before it downloads the model.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:

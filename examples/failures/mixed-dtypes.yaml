@@ -1,6 +1,7 @@
-# "expected there to be only one unique element": mT5 in 4 bits under ZeRO-3 with offload, in fp16 on three T4s.
-# Here the packed weights get the compute dtype, and `auto` picks fp32 on a T4, since mT5 overflows in fp16.
-# With `precision: fp16` the job is refused before the download.
+# Training mT5 in 4 bits under ZeRO-3 with offload, in fp16 on three T4s, usually fails with:
+#   "expected there to be only one unique element"
+# The trainer stores the packed 4-bit weights in the compute dtype. mT5 overflows in fp16, so `precision: auto` chooses
+# fp32 on a T4, and a job with `precision: fp16` is refused before the model is downloaded.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata:

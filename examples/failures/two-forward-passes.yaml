@@ -1,5 +1,6 @@
-# "Expected to mark a variable ready only once": two forward passes before one backward, with reentrant checkpointing.
-# The guard makes it non-reentrant.
+# This script runs two forward passes before one backward pass, with reentrant checkpointing, which usually fails with:
+#   "Expected to mark a variable ready only once"
+# The guard switches to non-reentrant checkpointing.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,5 @@
-# The operator from this repository, then your jobs from yours. Add the health check first: docs/gitops.md.
+# These Argo CD applications install the operator from this repository, and apply the jobs in your own repository.
+# Install the health check first, as docs/gitops.md describes.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata: {name: qlorajob, namespace: argocd}

@@ -1,4 +1,5 @@
-# The operator from this repository, then your jobs from yours. `wait` ends once each job has made a step.
+# These Flux resources install the operator from this repository, and apply the jobs in your own repository.
+# With `wait`, a sync ends once each job has made its first training step.
 apiVersion: source.toolkit.fluxcd.io/v1
 kind: GitRepository
 metadata: {name: qlorajob, namespace: flux-system}

@@ -5,20 +5,20 @@ groups:
         expr: absent(qlorajob_leader == 1)
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "No replica of the operator leads. Running jobs go on, but none starts, heals or ends."}
+        annotations: {summary: "The operator has no leader. Running jobs keep training, but no job is started, retried or marked finished."}
       - alert: QLoraJobReconcileErrors
         expr: sum(rate(qlorajob_reconcile_errors_total[5m])) > 0.02
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "The operator keeps failing to act on jobs. Its log says why."}
+        annotations: {summary: "The operator keeps failing to reconcile jobs. Its log says why."}
       - alert: QLoraJobFailed
         expr: sum by (reason) (increase(qlorajob_failures_total{final="true"}[15m])) > 0
         labels: {severity: info}
-        annotations: {summary: "A job has failed as {{ $labels.reason }}."}
+        annotations: {summary: "A job has failed with the reason {{ $labels.reason }}."}
       - alert: QLoraJobGpuFault
         expr: sum(increase(qlorajob_failures_total{reason="GpuHardwareFault"}[1h])) > 0
         labels: {severity: warning}
-        annotations: {summary: "A job met a faulty GPU. Its status names the node."}
+        annotations: {summary: "A GPU failed during a job. The job's status names the node."}
       - alert: QLoraJobGpuTimeLost
         expr: >-
           sum(increase(qlorajob_gpu_seconds_total{outcome="lost"}[1d])) > 3600

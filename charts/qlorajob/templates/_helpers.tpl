@@ -41,7 +41,7 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "qlorajob.labels" . | nindent 2 }}
 {{- end -}}
 
-{{- /* What the operator's pods and the test's have in common. */ -}}
+{{- /* These pod settings are shared by the operator and the pod that `helm test` runs. */ -}}
 {{- define "qlorajob.pod" -}}
 securityContext:
   runAsNonRoot: true

@@ -15,7 +15,7 @@ metadata:
   labels: {{- include "qlorajob.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [qlorajob.dev], resources: [qlorajobs], verbs: [list, watch]}
-  # Owner references that block deletion need the right to update the owner's finalizers.
+  # To set an owner reference that blocks deletion, the operator must be allowed to update the owner's finalizers.
   - {apiGroups: [qlorajob.dev], resources: [qlorajobs/status, qlorajobs/finalizers], verbs: [update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [configmaps, services], verbs: [get, create, delete]}
