@@ -181,6 +181,12 @@ spec:
                         minLength: 1
                         type: string
                     type: object
+                  encoding:
+                    description: 'The text encoding of the files, by its Python name,
+                      such as `utf-8` or `cp1251`. Unset: it is detected.'
+                    maxLength: 64
+                    pattern: ^\w[\w -]*$
+                    type: string
                   evalFraction:
                     default: 0.05
                     description: 'The share of rows held out to measure the loss before
@@ -190,7 +196,8 @@ spec:
                     type: number
                   format:
                     default: auto
-                    description: The rows' shape. `auto` tells it from the columns.
+                    description: The format of the rows. `auto` detects it from the
+                      columns.
                     enum:
                     - auto
                     - chat

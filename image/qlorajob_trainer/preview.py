@@ -1,8 +1,7 @@
-"""`qlorajob data`: the examples as the model will see them. It downloads no weights."""
+"""Implements `qlorajob data`, which prints the examples as the model will see them. It downloads no weights."""
 
-import argparse
-import contextlib
 import itertools
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -18,21 +17,21 @@ from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.order import Order
 
 _BINS, _BAR_WIDTH = 8, 40
-_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+_ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
 
 def show(plan: Plan, count: int) -> None:
+    """Print the files read, the first `count` examples, a histogram of lengths and the counts of rows."""
     base = base_model.inspect(plan, base_model.resolve_commit(plan))
     training, encoder = plan.training, base.encoder(plan.training.max_length)
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
-        with contextlib.redirect_stdout(sys.stderr):
-            preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
+        preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
         data = examples.load(Path(scratch, "data"), plan.dataset.eval_fraction, training.seed)
         print("The model learns what is between \u00ab and \u00bb.")
         for index in range(min(count, len(data.train))):
             example = data.train[index]
             print(f"\n--- {len(example.tokens)} tokens, {example.supervised_count} supervised")
-            print(_marked(example, base.tokenizer).rstrip("\n"))
+            print(_highlighted(example, base.tokenizer).rstrip("\n"))
         lengths = np.concatenate([data.train.lengths, data.held_out.lengths])
         summary, order = data.summary, Order(len(data.train), training.batch_size, training.seed)
         print(f"\nTokens in an example (at most {encoder.max_length})\n{_histogram(lengths)}")
@@ -41,28 +40,25 @@ def show(plan: Plan, count: int) -> None:
         print(f"{len(data.held_out)} held out. {order.total_steps(training.epochs, training.max_steps)} steps.")
 
 
-def _marked(example: Example, tokenizer: Any) -> str:
+def _highlighted(example: Example, tokenizer: Any) -> str:
     opening, closing = ("\x1b[32m\u00ab", "\u00bb\x1b[0m") if sys.stdout.isatty() else ("\u00ab", "\u00bb")
     parts = []
     for is_supervised, run in itertools.groupby(zip(example.supervised, example.tokens, strict=True), lambda at: at[0]):
-        text = tokenizer.decode([int(token) for _, token in run]).translate(_CONTROLS)
+        text = tokenizer.decode([int(token) for _, token in run]).translate(_ESCAPES)
         parts.append(f"{opening}{text}{closing}" if is_supervised else text)
     return "".join(parts)
 
 
 def _histogram(lengths: Any) -> str:
-    width = -(-(int(lengths.max()) + 1) // _BINS)
+    width = math.ceil((lengths.max() + 1) / _BINS)
     counts = np.bincount(lengths // width)
-    bars = ("#" * -(-int(count) * _BAR_WIDTH // int(counts.max())) for count in counts)
-    rows = enumerate(zip(counts, bars, strict=True))
+    rows = enumerate((count, "#" * math.ceil(count * _BAR_WIDTH / counts.max())) for count in counts)
     return "\n".join(f"{at * width:>7}-{(at + 1) * width - 1:<7}{count:>8} {bar}".rstrip() for at, (count, bar) in rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser()
-    parser.add_argument("count", type=int)
     try:
-        show(Plan.model_validate_json(sys.stdin.buffer.read()), parser.parse_args().count)
+        show(Plan.model_validate_json(sys.stdin.buffer.read()), int(sys.argv[1]))
     except Diagnosed as error:
         sys.exit(f"{error.reason}: {error}")
     except OSError as error:  # the hub's errors too

@@ -72,7 +72,6 @@ def fetch_over_https(tmp_path, monkeypatch):
 
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
     monkeypatch.setenv("QLORAJOB_DATASET_TOKEN", "reader")
-    monkeypatch.setattr("urllib.request._opener", None)  # it keeps the certificates that it first loaded
     with web.serving(answer, tmp_path / "certificate") as url:
         host = url.removeprefix("https://")
         yield lambda path: list(

@@ -1,18 +1,26 @@
-"""From files to conversations, and the order of examples."""
+"""Tests how files are found, decoded and turned into conversations, and the order of examples."""
 
 import gzip
 import io
 import json
+import subprocess
+import sys
+import tracemalloc
+import zipfile
 
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
+from qlorajob.planning import resolve
+from qlorajob.planning.validation import validate
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.data import decoding, order, preparation, rows, sources
+from qlorajob_trainer.data import files, order, preparation, rows, sources
+from tests.support import jobs, web
 
 ROWS = [{"instruction": "Café?", "input": "", "output": "Oui"}, {"instruction": "Add", "input": "1, 2", "output": "3"}]
 CONVERSATIONS = [
@@ -35,6 +43,17 @@ def parquet(values):
     return file.getvalue()
 
 
+def zipped(name):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr(name, "<workbook/>")
+    return file.getvalue()
+
+
+def plan_for(**changes):
+    spec = validate(jobs.manifest(**changes)).spec
+    return resolve.plan(spec, resolve.locations(spec, str))
+
+
 def contents(path, content=None, **dataset):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
@@ -49,6 +68,10 @@ SPELLINGS = [
     ("rows.jsonl", lines(ROWS).replace("\n", "\r\n\r\n").encode("utf-8-sig")),
     ("rows.txt", lines(ROWS).encode("utf-16")),
     ("rows.jsonl", lines(ROWS).encode("cp1252")),
+    ("rows.jsonl", lines(ROWS).encode("utf-16-be")),
+    ("rows.jsonl", lines(ROWS).encode("utf-32")),
+    ("rows.jsonl", lines(ROWS).replace('""', "NaN").replace("\n", ",\n\ufeff")),
+    ("rows.json", json.dumps(ROWS[:1]) + json.dumps(ROWS[1:])),
     ("rows.jsonl.gz", gzip.compress(lines(ROWS).encode())),
     ("rows", lines({key.title(): value for key, value in row.items()} for row in ROWS)),
     ("rows", lines([{"instruction": "Café?", "input": None, "output": "Oui"}, ROWS[1] | {"output": 3}])),
@@ -77,6 +100,80 @@ def test_every_spelling_gives_the_same_conversations(tmp_path, name, content):
     assert [each.messages for each in contents(tmp_path / name, content)] == CONVERSATIONS
 
 
+SENTENCES = {
+    "cp1251": ("Как сбросить пароль?", "Откройте настройки и выберите пункт «Безопасность»."),
+    "cp1250": ("Jak zmienić hasło?", "Otwórz ustawienia, a następnie wybierz bezpieczeństwo i potwierdź swoją prośbę."),
+    "cp1254": ("Şifremi nasıl değiştirebilirim?", "Ayarları açın ve güvenlik bölümünü seçin."),  # noqa: RUF001
+    "cp1252": ("Où est ma commande ?", "Elle a été expédiée hier, et le reçu de 20 € est déjà prêt."),
+    "utf-16": ("パスワードは?", "上の設定を開いてください。"),
+    "utf-8": ("Zażółć?", "Привет, 世界"),
+}
+
+
+@pytest.mark.parametrize("encoding", SENTENCES)
+@pytest.mark.parametrize(("ascii_rows", "repeats"), [(0, 1), (0, 1000), (6000, 1)], ids=["short", "long", "late"])
+def test_the_encoding_is_detected_and_logged(tmp_path, capsys, encoding, ascii_rows, repeats):
+    pairs = [("Where is my order?", "It left our warehouse today.")] * ascii_rows + [SENTENCES[encoding]] * repeats
+    table = "".join(f"{prompt};{answer}\r\n" for prompt, answer in [("prompt", "completion"), *pairs])
+    found = contents(tmp_path / "rows.csv", table.encode(encoding))
+    assert [tuple(turn["content"] for turn in each.messages) for each in found] == pairs
+    assert capsys.readouterr().out == f"qlorajob: reading rows.csv as {encoding}\n"
+
+
+def test_shift_jis_keeps_the_backslashes_of_json(tmp_path):
+    text = "設定を開いてください。\n次に、新しいパスワードを入力します。"
+    assert contents(tmp_path / "rows.jsonl", lines([{"text": text}]).encode("cp932"))[0].text == text
+
+
+@pytest.mark.parametrize("padding", [*range(4083, 4088), *range(16371, 16376)])
+def test_a_letter_across_the_edge_of_the_sample_is_still_utf8(tmp_path, padding):
+    text = "a" * padding + "é" + "b" * 20_000
+    assert contents(tmp_path / "rows.jsonl", lines([{"text": text}]))[0].text == text
+
+
+@pytest.mark.parametrize("text", ["1 +AGE- 2", "~{<:Ky2;~}", '<meta charset="utf-16">', "\x1b[1mbold\x1b[0m"])
+def test_ascii_is_never_taken_for_another_encoding(tmp_path, text):
+    assert contents(tmp_path / "rows.txt", text)[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("saved_as", "encoding"), [("cp850", "cp850"), ("mac-roman", "macintosh"), ("utf-8-sig", "UTF-8")]
+)
+def test_the_specs_encoding_overrules_detection(tmp_path, saved_as, encoding):
+    found = contents(tmp_path / "rows.csv", CSV.encode(saved_as), encoding=encoding)
+    assert [each.messages for each in found] == CONVERSATIONS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "line_end", "line"), [("utf-8", "\n", 2), ("ascii", "\r", 2), ("utf-16", "\n", 1)]
+)
+def test_a_wrong_encoding_is_refused(tmp_path, encoding, line_end, line):
+    words = f"rows.csv line {line} has bytes that are not {encoding}.*spec.dataset.encoding"
+    with pytest.raises(Diagnosed, match=words):
+        contents(tmp_path / "rows.csv", CSV.replace("\n", line_end).encode("cp1252"), encoding=encoding)
+
+
+def test_the_plan_holds_the_encoding_only_when_it_is_set():
+    assert "encoding" not in plan_for().to_short_wire()["dataset"]
+    assert plan_for(dataset={"encoding": "cp1251"}).to_short_wire()["dataset"]["encoding"] == "cp1251"
+
+
+@pytest.mark.parametrize("name", ["cp9999", "base64", "rot13", "undefined"])
+def test_the_encoding_must_be_a_text_codec(name):
+    with pytest.raises(ValidationError, match="is not a text encoding"):
+        Dataset(uri="file:///rows", encoding=name)
+
+
+def test_a_large_json_array_is_not_held_in_memory(tmp_path):
+    (path := tmp_path / "rows.json").write_text(json.dumps([{"text": "word " * 2000}] * 4000))
+    tracemalloc.start()
+    count = sum(1 for _ in files.read(path, path.name, None, bool))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 4000
+    assert peak < path.stat().st_size / 4
+
+
 def test_columns_can_have_other_names(tmp_path):
     found = contents(tmp_path / "rows.csv", "id,Q,a\n1,Café?,Oui", columns={"prompt": "q", "completion": "a"})
     assert found[0].messages == CONVERSATIONS[0]
@@ -86,6 +183,9 @@ def test_columns_can_have_other_names(tmp_path):
     ("name", "content", "answer"),
     [
         ("rows", '{"prompt": "Price?", "completion": 1.50}', "1.50"),
+        ("rows", '{"prompt": "Mass?", "completion": 1e3}', "1e3"),
+        ("rows", '{"prompt": "Sure?", "completion": true}', "true"),
+        ("rows", '{"prompt": "Table?", "completion": "a\tb"}', "a\tb"),
         ("rows.csv", "prompt,completion\nCode?,007", "007"),
         ("rows.csv", "prompt,completion\nKnown?,NA", "NA"),
         ("rows.tsv", 'prompt\tcompletion\nSay\t"Hi," she said', '"Hi," she said'),
@@ -97,16 +197,16 @@ def test_an_answer_keeps_its_spelling(tmp_path, name, content, answer):
 
 def test_a_text_file_has_a_row_on_each_line(tmp_path):
     found = contents(tmp_path / "book.txt", "[One] text, more\r\n\r\ntext\n")
-    assert [(each.text, each.place) for each in found] == [
+    assert [(each.text, each.location) for each in found] == [
         ("[One] text, more", "book.txt line 1"),
         ("text", "book.txt line 3"),
     ]
 
 
 def test_rows_longer_than_a_read_are_whole(tmp_path):
-    texts = ["é" * size for size in (2**18 - 12, 3, 2**19, 1)]
+    texts = ["é" * size for size in (2**20 // 6 - 3, 3, 2**19, 1)]
     found = contents(tmp_path / "rows.json", json.dumps([{"text": text} for text in texts], indent=1))
-    assert [(each.text, each.place[10:]) for each in found] == [
+    assert [(each.text, each.location[10:]) for each in found] == [
         (text, f"line {2 + 3 * at}") for at, text in enumerate(texts)
     ]
 
@@ -135,14 +235,18 @@ BAD = [
     ("rows", lines([{"messages": [{"role": "pilot", "content": "x"}]}]), "one has 'pilot'"),
     ("rows", lines([{"conversations": [{"from": "function_call", "value": "{"}]}]), "a tool call must be JSON"),
     ("rows", json.dumps(ROWS)[:-1], "cut short"),
-    ("rows", lines(ROWS).encode() + b'{"text": "\xff"}', "rows line 3 has bytes that are not utf-8"),
+    ("rows", lines(ROWS * 500).encode() + b'{"text": "\xff"}', "rows line 1001 has bytes that are not utf-8.*encoding"),
+    ("rows", lines(ROWS).encode("utf-16")[:-1], "rows line 2 has bytes that are not utf-16"),
+    ("rows.json", "```json\n" + json.dumps(ROWS), "line 1: the row is not valid JSON .* at '```json"),
+    ("rows.csv", f"```\n{CSV}```\n", "line 5: it has no column 'output', only 'instruction' .holding '```'"),
+    ("rows.txt", "version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
     ("rows.gz", gzip.compress(lines(ROWS).encode())[:-9], "damaged gzip"),
     ("rows.csv", "Title\nq;a\n1;2\n", "rows.csv line 3: its columns are 'q', 'a'"),
     ("rows.csv", CSV + '"Two\nlines",,x\na,b,c,d\n', "rows.csv line 6: it has 4 cells under 3 columns"),
     ("rows.csv", CSV + '"never closed,,x\n', "rows.csv line 4: its quotes do not pair up"),
     ("rows.csv", "prompt,completion,Prompt\na,b,c", "two columns are named 'prompt'"),
     ("rows.csv", "<!DOCTYPE html>", "a web page"),
-    ("rows.xlsx", b"PK\x03\x04", "a spreadsheet"),
+    ("rows.xlsx", zipped("xl/workbook.xml"), "is binary .*spreadsheet"),
     ("rows.parquet", parquet(ROWS)[:-9], "not a whole Parquet file"),
     ("rows.md", "words", "must be named .txt"),
     ("rows", '{"text": "' + "x" * (rows.MAX_ROW_CHARACTERS + 1), "rows line 1: the row is longer than the limit"),
@@ -159,9 +263,56 @@ def test_a_bad_file_or_row_is_named(tmp_path, name, content, words):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "rows").open("wb") as file:
-        file.truncate(decoding.MAX_BYTES + 1)
+        file.truncate(files.MAX_BYTES + 1)
     with pytest.raises(Diagnosed, match="larger than the limit of 32 GiB"):
         contents(path)
+
+
+def test_a_file_that_unzips_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    with pytest.raises(Diagnosed, match="unzips to more than the limit"):
+        contents(tmp_path / "rows.txt.gz", gzip.compress(b"a" * 1001))
+
+
+READ_FROM_THE_HUB = """
+import sys
+from qlorajob.api.plan import Place
+from qlorajob_trainer.data import sources
+
+for path in sys.argv[1:]:
+    fetched = sources.fetch(Place(scheme="hf", name="acme/rows", path=path, field="dataset"), None, None)
+    print("".join(file.read_text() for file, _ in fetched))
+"""
+
+
+def test_a_hub_uri_names_a_dataset_a_folder_or_a_file(tmp_path):
+    """The hub's client reads its endpoint on import, so it gets a process of its own."""
+    with web.serving(web.Hub({"data/a.txt": b"a", "data/b.txt": b"b", "data2/c.txt": b"c"})) as url:
+        variables = {
+            "HF_ENDPOINT": url,
+            "HF_HOME": tmp_path,
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_XET": "1",
+        }
+        command = [sys.executable, "-c", READ_FROM_THE_HUB, "", "data", "data/b.txt"]
+        assert subprocess.check_output(command, env=variables, text=True).split() == ["abc", "ab", "b"]
+
+
+def test_a_token_follows_a_redirect_only_on_its_own_host(tmp_path, monkeypatch):
+    tokens = {}
+
+    def answer(method, path, headers, body):
+        tokens[path] = headers["Authorization"]
+        target = {"/rows.txt": "/moved", "/moved": f"{elsewhere}/stored"}.get(path)
+        return (302, b"", {"Location": target}) if target else (200, b"rows", {})
+
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "certificate"))
+    monkeypatch.setenv("QLORAJOB_DATASET_TOKEN", "reader")
+    with web.serving(answer, tmp_path / "certificate") as url, web.serving(answer) as elsewhere:
+        place = Place(scheme="https", name=url.removeprefix("https://"), path="/rows.txt", field="dataset")
+        ((path, _),) = sources.fetch(place, None, tmp_path)
+    assert path.read_bytes() == b"rows"
+    assert tokens == {"/rows.txt": "Bearer reader", "/moved": "Bearer reader", "/stored": None}
 
 
 def test_a_folders_files_may_differ_in_kind(tmp_path):

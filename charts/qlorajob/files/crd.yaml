@@ -124,7 +124,7 @@ spec:
                     type: string
                   format:
                     default: auto
-                    description: The rows' shape. `auto` tells it from the columns.
+                    description: The format of the rows. `auto` detects it from the columns.
                     enum:
                     - auto
                     - chat
@@ -187,6 +187,12 @@ spec:
                         description: The optional column with the tools that a chat may call.
                     type: object
                     description: Column names, where they differ from the usual ones.
+                  encoding:
+                    maxLength: 64
+                    pattern: ^\w[\w -]*$
+                    type: string
+                    description: 'The text encoding of the files, by its Python name, such as `utf-8` or `cp1251`. Unset:
+                      it is detected.'
                   split:
                     maxLength: 64
                     pattern: ^\w+$

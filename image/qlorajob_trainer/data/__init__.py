@@ -1,1 +1,1 @@
-"""From a file of rows to tokens, with the supervised ones marked. Nothing here imports torch."""
+"""Turns a dataset's files into tokens, and marks the ones to train on. Nothing here imports torch."""

@@ -1,4 +1,4 @@
-"""A prepared dataset, mapped from disk and split into training and held-out examples."""
+"""Maps a tokenised dataset from disk, and splits it into training and held-out examples."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +19,13 @@ class Summary(Model):
     rows_skipped: int
     highest_token: int
     digest: str
-    """Of the tokens, so that a file saved in another spelling is still the same data."""
+    """This hashes the tokens, not the files, so the same rows saved in another way are still the same data."""
 
 
 @dataclass(frozen=True)
 class Examples:
+    """A sequence of examples, each a slice of two memory-mapped arrays."""
+
     tokens: NDArray[np.int32]
     supervised: NDArray[np.bool_]
     starts: NDArray[np.int64]

@@ -1,66 +1,78 @@
-"""Tells a file's kind, and reads its rows."""
+"""Reads the rows of one file, whatever its format."""
 
 import gzip
 import itertools
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, BinaryIO, TextIO
 
 from qlorajob_trainer.data import decoding, json_rows, tables
-from qlorajob_trainer.data.rows import KnowsColumns, Row, invalid
+from qlorajob_trainer.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, ColumnCheck, Row, invalid
 
-_KINDS = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
-    **dict.fromkeys((".csv", ".tsv"), "table"),
-    **dict.fromkeys((".txt", ".text"), "text"),
-    ".parquet": "parquet",
-}
-_STARTS_AS_JSON = re.compile(r'[\s\ufeff]*(\[\s*)?\{\s*"')
-_PARQUET_ROWS_AT_ONCE = 1024
+MAX_BYTES = 2**35
+_KINDS = {"json": "json jsonl ndjson", "table": "csv tsv", "text": "txt text", "parquet": "parquet"}
 
 
 def kind_of(name: str) -> str | None:
-    return _KINDS.get(Path(name.lower().removesuffix(".gz")).suffix)
+    """Return the kind of file that a name's extension stands for."""
+    extension = Path(name.lower().removesuffix(".gz")).suffix[1:]
+    return next((kind for kind, extensions in _KINDS.items() if extension in extensions.split()), None)
 
 
-def read(path: Path, name: str, knows: KnowsColumns) -> Iterator[Row]:
-    """The content decides where it can: an export named .txt is often JSON or a table."""
-    kind = kind_of(name)
-    if next(decoding.blocks(path, name), b"").startswith(b"PAR1") or kind == "parquet":
-        yield from _parquet(path, name)
-        return
-    with decoding.open_text(path, name) as text:
-        start = text.read(2**16)
-        text.seek(0)
-        if re.match(r"\s*<(!doctype )?html", start, re.IGNORECASE) and kind != "text":
-            raise invalid(f"{name} is a web page: link to the raw file")
-        if kind == "json" or _STARTS_AS_JSON.match(start):
-            yield from json_rows.read(text, name, knows)
-        elif kind == "table" or _has_header(start, knows):
-            yield from tables.read(decoding.lines(text, name), name, knows)
-        elif kind == "text":
-            for number, line in enumerate(decoding.lines(text, name), 1):
-                yield Row({"text": line.rstrip("\n")}, f"{name} line {number}")
+def read(path: Path, name: str, encoding: str | None, has_columns: ColumnCheck) -> Iterator[Row]:
+    """Yield a file's rows. Its content overrules its name, because an export named .txt is often JSON or a table."""
+    with path.open("rb") as raw:
+        file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
+        try:
+            if file is not raw and file.seek(MAX_BYTES + 1) > MAX_BYTES:
+                raise invalid(f"{name} unzips to more than the limit of {MAX_BYTES // 2**30} GiB")
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise invalid(f"{name} is a damaged gzip file ({error})") from None
+        file.seek(0)
+        if file.peek(4).startswith(b"PAR1") or kind_of(name) == "parquet":
+            print(f"qlorajob: reading {name} as Parquet")
+            yield from _parquet_rows(file, name)
         else:
-            raise invalid(f"{name} is not JSON, JSON Lines, CSV, TSV or Parquet; plain text must be named .txt")
+            with decoding.open_text(file, name, encoding) as text:
+                print(f"qlorajob: reading {name} as {text.encoding}")
+                yield from _text_rows(text, name, has_columns)
 
 
-def _has_header(start: str, knows: KnowsColumns) -> bool:
-    header = tables.find_header(start.split("\n")[:5], knows)
-    return header is not None and len(header.names) > 1 and not any(" " in name for name in header.names[:1])
+def _text_rows(text: TextIO, name: str, has_columns: ColumnCheck) -> Iterator[Row]:
+    kind, start = kind_of(name), text.read(2**16)
+    text.seek(0)
+    if start.startswith("version https://git-lfs"):
+        raise invalid(f"{name} is a Git LFS pointer: fetch the file itself")
+    if kind != "text" and re.match(r"\s*<(!doctype )?html", start, re.IGNORECASE):
+        raise invalid(f"{name} is a web page: link to the raw file")
+    if kind == "json" or re.match(r'[\s\ufeff]*(\[\s*)?\{\s*"', start):
+        return json_rows.read(text, name, has_columns)
+    if kind == "table" or tables.starts_with_header(start, has_columns):
+        return tables.read(_lines(text, name), name, has_columns)
+    if kind == "text":
+        return (Row({"text": line.rstrip("\n")}, f"{name} line {n}") for n, line in enumerate(_lines(text, name), 1))
+    raise invalid(f"{name} is not JSON, JSON Lines, CSV, TSV or Parquet; plain text must be named .txt")
 
 
-def _parquet(path: Path, name: str) -> Iterator[Row]:
-    import pyarrow
+def _lines(text: TextIO, name: str) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_ROW_CHARACTERS:
+            raise invalid(f"{name} line {number}: {TOO_LONG}")
+        yield line.lstrip("\ufeff").rstrip("\x1a")  # joined files keep their BOMs and end-of-file marks
+
+
+def _parquet_rows(file: BinaryIO, name: str) -> Iterator[Row]:
     import pyarrow.parquet
 
-    with tempfile.TemporaryFile() as unzipped, decoding.open_bytes(path) as file:
+    with tempfile.TemporaryFile() as unzipped:
         if is_gzip := isinstance(file, gzip.GzipFile):
-            shutil.copyfileobj(file, unzipped)  # Parquet is read from its end
+            shutil.copyfileobj(file, unzipped)  # Parquet is read out of order, which is slow through gzip
         try:
-            batches = pyarrow.parquet.ParquetFile(unzipped if is_gzip else file).iter_batches(_PARQUET_ROWS_AT_ONCE)
+            batches = pyarrow.parquet.ParquetFile(unzipped if is_gzip else file).iter_batches(batch_size=1024)
             for number, values in enumerate(itertools.chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                 yield Row(values, f"{name} row {number}")
         except (pyarrow.ArrowException, OSError) as error:

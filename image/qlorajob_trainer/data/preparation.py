@@ -1,4 +1,4 @@
-"""Tokenises a dataset into a folder, a few rows at a time."""
+"""Tokenises a dataset into a folder, a batch of rows at a time, so that memory does not grow with its size."""
 
 import hashlib
 import itertools
@@ -11,14 +11,15 @@ import numpy as np
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
 from qlorajob_trainer.data import examples, files, sources
-from qlorajob_trainer.data.formats import Content, Shape
+from qlorajob_trainer.data.formats import Content, RowParser
 from qlorajob_trainer.data.masks import Encoder
 from qlorajob_trainer.data.rows import invalid
 
-_ROWS_AT_ONCE = 256
+_BATCH_ROWS = 256
 
 
 def prepare(source: Place, dataset: Dataset, encoder: Encoder, folder: Path) -> None:
+    """Write the files that `examples.load` reads. A row with nothing to learn is skipped and counted."""
     folder.mkdir(parents=True)
     read = kept = truncated = length = highest_token = 0
     digest = hashlib.sha256()
@@ -27,12 +28,11 @@ def prepare(source: Place, dataset: Dataset, encoder: Encoder, folder: Path) -> 
         (folder / examples.SUPERVISED_FILE).open("wb") as supervised,
         (folder / examples.ENDS_FILE).open("wb") as ends,
     ):
-        for some in contents(source, dataset):
-            read += len(some)
-            for example in encoder.encode([content for content in some if not content.teaches_nothing]):
-                if not example.supervised.any():
-                    continue
-                kept, truncated, length = kept + 1, truncated + example.was_cut, length + len(example.tokens)
+        for batch in contents(source, dataset):
+            read += len(batch)
+            encoded = encoder.encode([content for content in batch if not content.is_empty])
+            for example in (each for each in encoded if each.supervised.any()):
+                kept, truncated, length = kept + 1, truncated + example.truncated, length + len(example.tokens)
                 highest_token = max(highest_token, int(example.tokens.max()))
                 tokens.write(example.tokens.data)
                 supervised.write(example.supervised.data)
@@ -43,25 +43,16 @@ def prepare(source: Place, dataset: Dataset, encoder: Encoder, folder: Path) -> 
     if not kept:
         within = f"within its first {encoder.max_length} tokens (spec.training.maxLength)"
         raise invalid(f"{source}: no row has a request and an answer {within}")
-    summary = examples.Summary(
-        rows_read=read,
-        rows_truncated=truncated,
-        rows_skipped=read - kept,
-        highest_token=highest_token,
-        digest=digest.hexdigest(),
-    )
+    counts = {"rows_read": read, "rows_truncated": truncated, "rows_skipped": read - kept}
+    summary = examples.Summary(**counts, highest_token=highest_token, digest=digest.hexdigest())
     (folder / examples.SUMMARY_FILE).write_text(summary.model_dump_json())
 
 
 def contents(source: Place, dataset: Dataset) -> Iterator[list[Content]]:
+    """Yield the dataset's conversations or texts in batches. A batch comes from one file, and so has one format."""
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
         for path, name in sources.fetch(source, dataset.split, Path(scratch)):
-            print(f"qlorajob: reading {name}")
-            shape = Shape(dataset)
-            rows = (row for row in files.read(path, name, shape.knows) if not _is_blank(row.values))
-            while some := [shape.content(row) for row in itertools.islice(rows, _ROWS_AT_ONCE)]:
-                yield some
-
-
-def _is_blank(values: dict[str, object]) -> bool:
-    return all(value is None or (isinstance(value, str) and not value.strip()) for value in values.values())
+            parser = RowParser(dataset)
+            rows = (row for row in files.read(path, name, dataset.encoding, parser.has_columns) if not row.is_blank)
+            while batch := [parser.parse(row) for row in itertools.islice(rows, _BATCH_ROWS)]:
+                yield batch

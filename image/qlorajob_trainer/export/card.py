@@ -1,33 +1,26 @@
-"""The model card and its plot of the loss."""
+"""Writes the model card and its plot of the loss."""
 
 import html
 from pathlib import Path
 
 import numpy as np
-import yaml
+from huggingface_hub import ModelCard, ModelCardData
 
 from qlorajob.api.plan import Plan
 from qlorajob_trainer.storage.documents import Document
 
 CARD_FILE, PLOT_FILE = "README.md", "loss.svg"
 _WIDTH, _HEIGHT, _MARGIN = 640, 320, 50
-_MOST_POINTS = 500
+_MAX_POINTS = 500
+_MARKUP = {ord(mark): f"&#{ord(mark)};" for mark in "|`*[]\\\n"}  # so that Markdown shows users' text as it is
+_TAGS = ["lora", "qlora", "qlorajob"]
 
 
 def write(plan: Plan, report: Document, folder: Path) -> None:
-    (folder / PLOT_FILE).write_text(plot(report["losses"]), encoding="utf-8")
-    (folder / CARD_FILE).write_text(_card(plan, report), encoding="utf-8")
-
-
-def as_merged(card: str) -> str:
-    return card.replace("library_name: peft", "library_name: transformers", 1)
-
-
-def _card(plan: Plan, report: Document) -> str:
-    """It may be published, so it names no bucket, host or path."""
-    on_the_hub = {} if plan.model_is_folder else {"base_model": plan.model}
-    on_the_hub |= {"datasets": plan.source.name} if plan.source.scheme == "hf" else {}
-    header = yaml.safe_dump({"library_name": "peft", "tags": ["lora", "qlora", "qlorajob"], **on_the_hub})
+    """Write both files into an adapter's folder. They may be published, so they name no bucket, host or path."""
+    base_model = None if plan.model_is_folder else plan.model
+    dataset = plan.source.name if plan.source.scheme == "hf" else None
+    metadata = ModelCardData(library_name="peft", base_model=base_model, datasets=dataset, tags=_TAGS)
     before, after = report["evalLossBefore"], report["evalLossAfter"]
     facts = {
         "Base model": Path(plan.model).name if plan.model_is_folder else f"{plan.model}@{report['modelRevision']}",
@@ -38,39 +31,33 @@ def _card(plan: Plan, report: Document) -> str:
         "Rows": f"{report['rowsRead']} read, {report['rowsTruncated']} truncated, {report['rowsSkipped']} skipped",
         "Held-out loss": "not measured" if before is None else f"{before:.4f} before, {after:.4f} after",
     }
-    table = "\n".join(f"| {name} | <code>{_as_text(value)}</code> |" for name, value in facts.items())
-    return (
-        f"---\n{header}---\n\n# {plan.owner.name}\n\nFine-tuned with QLoRA by qlorajob.\n\n"
-        f"| | |\n|---|---|\n{table}\n\n![The loss at each step]({PLOT_FILE})\n"
+    table = "\n".join(
+        f"| {name} | <code>{html.escape(fact).translate(_MARKUP)}</code> |" for name, fact in facts.items()
     )
+    introduction = f"# {plan.owner.name}\n\nFine-tuned with QLoRA by qlorajob."
+    body = f"{introduction}\n\n| | |\n|---|---|\n{table}\n\n![The loss at each step]({PLOT_FILE})\n"
+    ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}").save(folder / CARD_FILE)
+    (folder / PLOT_FILE).write_text(_plot(report["losses"]), encoding="utf-8")
 
 
-def _as_text(value: str) -> str:
-    marks = {ord(mark): f"&#{ord(mark)};" for mark in "|`*[]\\\n"}
-    return html.escape(value).translate(marks)
+def as_merged(card: str) -> str:
+    """Turn an adapter's card into the merged model's, which transformers loads without PEFT."""
+    return card.replace("library_name: peft", "library_name: transformers", 1)
 
 
-def plot(losses: list[float]) -> str:
-    points = [float(part.mean()) for part in np.array_split(np.array(losses), min(len(losses), _MOST_POINTS))]
-    points *= 1 if points[1:] else 2
+def _plot(losses: list[float]) -> str:
+    points = [float(part.mean()) for part in np.array_split(np.array(losses), min(len(losses), _MAX_POINTS))]
+    points *= 1 if points[1:] else 2  # a line needs two points
     top = max(points) or 1.0
     left, right, bottom = _MARGIN, _WIDTH - _MARGIN // 2, _HEIGHT - _MARGIN
     xs, ys = np.linspace(left, right, len(points)), bottom - np.array(points) / top * (bottom - _MARGIN // 2)
     line = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
-    labels = (
-        (left - 6, _MARGIN // 2 + 4, "end", f"{top:.3g}"),
-        (left - 6, bottom + 4, "end", "0"),
-        (left, bottom + 18, "middle", "1"),
-        (right, bottom + 18, "end", len(losses)),
-        ((left + right) // 2, bottom + 32, "middle", "training loss by step"),
-    )
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="sans-serif">',
-            f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="white"/>',
-            f'<path d="M{left} {_MARGIN // 2}V{bottom}H{right}" fill="none" stroke="gray"/>',
-            f'<polyline points="{line}" fill="none" stroke="steelblue" stroke-width="2"/>',
-            *(f'<text x="{x}" y="{y}" text-anchor="{at}" font-size="12">{text}</text>' for x, y, at, text in labels),
-            "</svg>\n",
-        ]
-    )
+    return f"""<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {_HEIGHT}" font-family="sans-serif">
+        <rect width="{_WIDTH}" height="{_HEIGHT}" fill="white"/>
+        <path d="M{left} {_MARGIN // 2}V{bottom}H{right}" fill="none" stroke="gray"/>
+        <polyline points="{line}" fill="none" stroke="steelblue" stroke-width="2"/>
+        <g font-size="12" text-anchor="end">
+        <text x="{left - 6}" y="{_MARGIN // 2 + 4}">{top:.3g}</text><text x="{left - 6}" y="{bottom + 4}">0</text>
+        <text x="{left + 3}" y="{bottom + 18}">1</text><text x="{right}" y="{bottom + 18}">{len(losses)}</text>
+        <text x="{(left + right) // 2}" y="{bottom + 32}" text-anchor="middle">training loss by step</text>
+        </g></svg>\n"""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from qlorajob.api import uri
 from qlorajob.api.base import Input, Name, ObjectName, Rule
@@ -11,7 +11,7 @@ from qlorajob.api.pod import DataKey
 UriText = Annotated[str, Field(min_length=1, max_length=1024)]
 DataFormat = Literal["auto", "chat", "sharegpt", "alpaca", "promptCompletion", "text"]
 
-# The schemes that each URI field takes, by its path below `spec`.
+# This lists the schemes that each URI field takes, by the field's path below `spec`.
 URI_SCHEMES = {
     "model.uri": ("hf", "pvc", "file"),
     "model.cache": ("pvc", "file"),
@@ -91,9 +91,11 @@ class Dataset(Input):
     """A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
     `s3://BUCKET/PATH`, `https://HOST/PATH` or `file:///PATH`."""
     format: DataFormat = "auto"
-    """The rows' shape. `auto` tells it from the columns."""
+    """The format of the rows. `auto` detects it from the columns."""
     columns: Columns = Columns()
     """Column names, where they differ from the usual ones."""
+    encoding: Annotated[str, Field(max_length=64, pattern=r"^\w[\w -]*$")] | None = None
+    """The text encoding of the files, by its Python name, such as `utf-8` or `cp1251`. Unset: it is detected."""
     split: Annotated[str, Field(max_length=64, pattern=r"^\w+$")] | None = None
     """Of a folder, read the files with this word in their path. Unset: `train`, or all but test and validation."""
     eval_fraction: float = Field(default=0.05, ge=0, le=0.5)
@@ -102,6 +104,15 @@ class Dataset(Input):
     """A token for the hub, or a bearer token for HTTPS. Unset: for the hub, the model's."""
     s3: S3 | None = None
     """How to reach an `s3://` URI."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _require_text_codec(cls, name: str | None) -> str | None:
+        try:
+            "text".encode(name or "utf-8")
+        except (LookupError, UnicodeError):
+            raise ValueError("is not a text encoding; use a name such as utf-8, utf-16 or cp1251") from None
+        return name
 
 
 class Copy(Input):
