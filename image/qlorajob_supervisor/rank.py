@@ -20,6 +20,7 @@ from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.messages import RankEnded
 from qlorajob_supervisor.protocol.records import ErrorRecord
 
+_PACKAGE = "qlorajob_supervisor"
 _MAX_CHAIN = 4
 _SETTLE_SECONDS = 0.25
 _CAUSED = "The above exception was the direct cause of the following exception:"
@@ -48,8 +49,7 @@ def main() -> None:
         channel.send(RankEnded(failed=ending.code not in (0, None)))
         raise
     except BaseException as error:
-        reason = error.reason if isinstance(error, channel.Diagnosed) else None
-        channel.send(ErrorRecord(lines=_summary(error), reason=reason))
+        channel.send(ErrorRecord(lines=_summary(error), reason=_declared_reason(error)))
         _drop_wrapper_frames(error)
         sys.excepthook(type(error), error, error.__traceback__)
         sys.exit(1)
@@ -58,12 +58,28 @@ def main() -> None:
 
 def _run(script: str | None) -> None:
     if script is None:
+        _forget_this_package()
         runpy.run_module("qlorajob_trainer", run_name="__main__", alter_sys=True)
     elif not Path(script).is_file():
         raise channel.Diagnosed("ConfigMissing", f"spec.script.uri names {script}, and there is no such file")
     else:
         sys.path.insert(0, str(Path(script).absolute().parent))
         runpy.run_path(script, run_name="__main__")
+
+
+def _forget_this_package() -> None:
+    """Let the trainer import the copy of this package that is in its own image, which may be of another release.
+
+    The two copies then have only the channel's wire format in common, and that is the same in every release.
+    """
+    for name in [name for name in sys.modules if name.partition(".")[0] == _PACKAGE]:
+        del sys.modules[name]
+
+
+def _declared_reason(error: BaseException) -> str | None:
+    """Return the reason of a `Diagnosed` error. It is known by its name, since the trainer's class is another copy."""
+    names = ((cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__)
+    return getattr(error, "reason", None) if (_PACKAGE, channel.Diagnosed.__name__) in names else None
 
 
 def _drop_wrapper_frames(error: BaseException) -> None:

@@ -1,12 +1,11 @@
 import sys
 from pathlib import Path
 
-from qlorajob.api.plan import Plan
-from qlorajob_trainer import library_warnings
+from qlorajob_trainer import library_warnings, plans
 
 if __name__ == "__main__":
     library_warnings.silence_our_own()
-    plan = Plan.model_validate_json(Path(sys.argv[1]).read_bytes())
+    plan = plans.read(Path(sys.argv[1]).read_bytes())
     if not plan.deepspeed and not plan.trust_remote_code:  # a model's own code may need it
         # accelerate imports DeepSpeed wherever it can be found, which costs each rank seconds and 100 MiB.
         sys.modules["deepspeed"] = None  # type: ignore[assignment]

@@ -11,7 +11,7 @@ import numpy as np
 
 from qlorajob.api.plan import Plan
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer import base_model
+from qlorajob_trainer import base_model, plans
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.order import Order
@@ -58,7 +58,7 @@ def _histogram(lengths: Any) -> str:
 
 if __name__ == "__main__":
     try:
-        show(Plan.model_validate_json(sys.stdin.buffer.read()), int(sys.argv[1]))
+        show(plans.read(sys.stdin.buffer.read()), int(sys.argv[1]))
     except Diagnosed as error:
         sys.exit(f"{error.reason}: {error}")
     except OSError as error:  # the hub's errors too

@@ -13,6 +13,7 @@ from tests.support import logs
 from tests.support.logs import SITE
 
 EXCEPTIONS = [
+    ("ImageTooOld", "pydantic_core.ValidationError: 1 validation error for Plan\nversion\n  Input should be 1"),
     ("StorageUnreachable", 'botocore.exceptions.EndpointConnectionError: Could not connect to the endpoint URL: "x"'),
     ("DeviceMapMismatch", "RuntimeError: Expected all tensors to be on the same device, but got index is on cuda:1"),
     ("ReentrantCheckpointing", "RuntimeError: Expected to mark a variable ready only once."),

@@ -1,26 +1,44 @@
-"""What the built-in trainer reads: the spec, with locations resolved and all that needs no device derived."""
+"""The plan tells the built-in trainer what to do. It is the spec with its locations resolved, written to plan.json.
 
-from typing import Any, Literal
+A job's image may be older than the operator, because images are pinned at the first attempt and `spec.pod.image` can
+name any. Three rules keep such an image from running a job other than the one that was asked for:
 
+- A field that has its default is left out, so a job that uses nothing new gets a plan that old images run.
+- The plan has version 1 exactly when it uses only what plan_version_1.py lists, and otherwise version 2. A trainer of
+  version 1 ignores unknown top-level fields, so the version is what makes it refuse.
+- Later trainers refuse any field or value that they do not know, at any depth. A new field therefore needs no new
+  version. Only a change to the meaning or the default of an existing field would.
+
+Both refusals fail the job with the reason ImageTooOld. A remedy may set a newer field only after the job's trainer has
+reported the matching figure, which shows that it knows the field.
+"""
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from qlorajob.api import plan_version_1
 from qlorajob.api.base import Model
 from qlorajob.api.locations import S3, Dataset
 from qlorajob.api.spec import Lora, Quantization, Strategy, Training
 
 
 class Place(Model):
-    """A URI as the trainer uses it. A volume has become a path."""
+    """A location that the trainer reads or writes. A URI on a volume has become a path in the pod."""
 
     scheme: Literal["file", "hf", "s3", "https"]
     name: str = ""
     path: str = ""
     revision: str | None = None
     field: str = ""
-    """The section of the spec that names it, for messages and to find its credentials."""
+    """The section of the spec that names it, which is used in messages and to find its credentials."""
     s3: S3 = S3()
     private: bool = True
 
     def __str__(self) -> str:
-        """Without a query, which may be a signature."""
+        """Return the location for a message. An HTTPS query is left out, since it may hold a signature."""
         if self.scheme == "file":
             return self.path
         path = self.path.partition("?")[0] if self.scheme == "https" else self.path
@@ -28,15 +46,27 @@ class Place(Model):
 
 
 class Owner(Model):
-    """Who is writing an output."""
+    """Identifies the job and the attempt that are writing an output."""
 
     name: str
     uid: str
     attempt: int
 
 
+class UnsupportedPlan(ValueError):
+    """Says that the trainer's image is too old for a plan, and names the fields that it does not know."""
+
+    def __init__(self, fields: Iterable[str]) -> None:
+        names = ", ".join(sorted(set(fields) - {"version"}))
+        unknown = f"these settings or their values: {names}" if names else "this version of the plan"
+        super().__init__(f"the trainer's image is too old for this job, as it does not know {unknown}")
+
+
 class Plan(Model):
-    version: Literal[1] = 1
+    """Everything that the built-in trainer needs to know for one attempt."""
+
+    version: Literal[1, 2] = 1
+    """The version of the file that this plan was read from. `to_json` derives the one that it writes."""
     owner: Owner
     model: str
     """A repository on the hub, or a folder."""
@@ -57,11 +87,33 @@ class Plan(Model):
     world_size: int
     deepspeed: dict[str, Any] | None = None
     most_uncheckpointed_layers: int | None = None
-    """Set once an attempt has run out of memory. Then no layer is kept dequantised either."""
+    """The most layers that may keep their activations. An out-of-memory remedy sets it, and then no layer is kept
+    dequantised either."""
     micro_batch_tokens: int | None = None
     """The most tokens in a micro-batch. Only an out-of-memory remedy sets it, once the trainer has reported one."""
 
+    @classmethod
+    def from_json(cls, content: bytes | str) -> Self:
+        """Parse plan.json. Raise `UnsupportedPlan` for a field, a value or a version that this release lacks."""
+        try:
+            return cls.model_validate(json.loads(content), extra="forbid")
+        except ValidationError as error:
+            # The operator wrote it from a valid spec, so whatever is refused here is newer than this code.
+            paths = (".".join(part for part in each["loc"] if isinstance(part, str)) for each in error.errors())
+            raise UnsupportedPlan(paths) from error
+
+    def to_json(self) -> str:
+        """Return the content of plan.json, with the oldest version that can express this plan."""
+        return json.dumps({"version": 2 if self.newer_fields() else 1, **self._settings()}, indent=2) + "\n"
+
+    def newer_fields(self) -> list[str]:
+        """Return the paths of the fields in use that a trainer of version 1 does not know."""
+        return plan_version_1.newer_fields(self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name, value in self.to_short_wire().items() if name != "version"}
+
     @property
     def shards_weights(self) -> bool:
-        """Then the 4-bit weights are stored in the compute dtype, and there is no device map."""
+        """Whether the weights are split among the ranks. If so, 4-bit weights are stored in the compute dtype."""
         return self.strategy == "zero3"

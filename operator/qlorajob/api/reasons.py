@@ -16,6 +16,7 @@ class Reason(StrEnum):
     CHECKPOINT_CORRUPT = "CheckpointCorrupt"
     MODEL_NOT_FOUND = "ModelNotFound"
     DEPENDENCY_MISMATCH = "DependencyMismatch"
+    IMAGE_TOO_OLD = "ImageTooOld"
     PERMISSION_DENIED = "PermissionDenied"
     SHARDED_DTYPE_MISMATCH = "ShardedDtypeMismatch"
     UNSUPPORTED_COLLECTIVE = "UnsupportedCollective"

@@ -1,5 +1,6 @@
 """What one log has to say for itself: each possible cause, with how much it counts."""
 
+import re
 import signal
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from qlorajob_supervisor import stacks
 
 # Another rank can log a step or two after one has died.
 _STRAGGLING_STEPS = 3
+_FIELD_PATH = re.compile(r"[a-z][\w.]*")  # pydantic gives each on a line of its own
 _SIGNAL_REASONS = {
     signal.SIGKILL: Reason.HOST_OUT_OF_MEMORY,
     signal.SIGBUS: Reason.SHARED_MEMORY_EXHAUSTED,
@@ -62,6 +64,8 @@ class Suspect:
     detail: str | None = None
     """Says more than the catalogue's summary, and takes its place."""
     evidence: list[str] = field(default_factory=list)
+    refused_fields: list[str] | None = None
+    """Set when a trainer of plan version 1 has refused a newer plan: the fields that its error names."""
 
 
 def suspects_in(log: Log, known_failed: bool = False) -> list[Suspect]:
@@ -188,16 +192,18 @@ def _suspect(incident: Incident, reason: str, weight: Weight) -> Suspect:
     own = [frame for frame in incident.frames if stacks.is_users(frame.file)][-1:]
     frames = dict.fromkeys([*own, *incident.frames[-1:]])
     evidence = [f'File "{frame.file}", line {frame.line}, in {frame.function}' for frame in frames]
-    detail = None
+    detail = refused_fields = None
     if incident.declared_reason:
         detail = " ".join(incident.lines).partition(": ")[2]
         evidence = []
+    elif reason == Reason.IMAGE_TOO_OLD:
+        refused_fields = [line for line in incident.lines if _FIELD_PATH.fullmatch(line)]
     elif reason in (Reason.USER_CODE_ERROR, Reason.UNKNOWN):
         place = "".join(f" at {PurePosixPath(frame.file).name}:{frame.line}" for frame in own)
         detail = f"{incident.lines[0][:200]}{place}"
     root = incident.chain()[-1]
     evidence += [*([root.lines[0]] if root is not incident else []), *incident.lines[:3]]
-    return Suspect(reason, weight, incident.rank, incident.time, detail, evidence)
+    return Suspect(reason, weight, incident.rank, incident.time, detail, evidence, refused_fields)
 
 
 def _signal_name(number: int) -> str:

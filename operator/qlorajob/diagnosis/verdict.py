@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from qlorajob.api.plan import UnsupportedPlan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Failure
 from qlorajob.diagnosis import catalogue, hangs
@@ -33,6 +34,8 @@ class JobFacts:
     is_script: bool = True
     values: Mapping[str, str] = field(default_factory=dict)
     """The value in force of each field that has one, by path."""
+    newer_plan_fields: Sequence[str] = ()
+    """The fields of the job's plan that are newer than version 1. An old trainer's error names only some of them."""
 
 
 def diagnose(pods: Sequence[Pod]) -> Verdict | None:
@@ -79,6 +82,8 @@ def failure(verdict: Verdict, job: JobFacts) -> Failure:
     suspect, pod = verdict.suspect, verdict.pod
     cause = catalogue.causes()[suspect.reason]
     what = (suspect.detail or cause.summary).rstrip(".")
+    if suspect.refused_fields is not None:
+        what = str(UnsupportedPlan([*suspect.refused_fields, *job.newer_plan_fields]))
     where = f"Rank {suspect.rank}: " if suspect.rank is not None else ""
     sentence = f"{where}{what}" if where or what.startswith("spec.") else f"{what[:1].upper()}{what[1:]}"
 

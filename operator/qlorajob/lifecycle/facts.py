@@ -6,6 +6,7 @@ from typing import Any
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import Status
 from qlorajob.diagnosis.verdict import JobFacts
+from qlorajob.planning import resolve
 from qlorajob.render import pod
 
 
@@ -18,7 +19,9 @@ def of(spec: Spec, status: Status) -> JobFacts:
         **{f"spec.pod.resources.requests.{name}": value for name, value in pod.requests(spec).items()},
     }
     values = dict(_flattened("spec", spec.to_wire())) | derived
-    return JobFacts(spec.script is not None, {path: str(value) for path, value in values.items() if value is not None})
+    texts = {path: str(value) for path, value in values.items() if value is not None}
+    plan = resolve.plan(spec, resolve.locations(spec, pod.volume_folder))
+    return JobFacts(spec.script is not None, texts, plan.newer_fields() if plan else ())
 
 
 def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -75,8 +75,7 @@ def files(
     )
     contents[LAUNCH_FILE] = launch.to_json()
     if plan:
-        # Without defaults, as a retry's pinned trainer may be older than this operator and its newer fields.
-        contents[_PLAN_FILE] = json.dumps({"version": plan.version, **plan.to_short_wire()}, indent=2) + "\n"
+        contents[_PLAN_FILE] = plan.to_json()
     if spec.distributed.launcher == "accelerate":
         template = _TEMPLATES.get_template(f"{_ACCELERATE_FILE}.j2")
         contents[_ACCELERATE_FILE] = template.render(distributed=spec.distributed, site=site)
