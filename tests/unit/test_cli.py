@@ -116,6 +116,28 @@ def test_import_carries_over_what_it_can_and_names_the_rest(tmp_path, encoding):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "words"), [("", "it is empty"), ('{\n// mine\n"a": 1,,}', "line 2"), ("```\n{}\n```", "line 1")]
+)
+def test_import_refuses_a_deepspeed_config_that_it_cannot_read(tmp_path, content, words):
+    (tmp_path / "config.yaml").write_text(ACCELERATE)
+    (tmp_path / "ds.json").write_text(content)
+    done = cli("import", tmp_path / "config.yaml")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"ds.json is not a DeepSpeed config in JSON: {words}" in done.stderr
+
+
+def test_import_says_what_it_read_of_a_pasted_config_and_that_it_found_no_stage():
+    done = cli("import", "-", input="distributed_type: DEEPSPEED\n\tnum_processes: 2\n\nzero_stage: 3\n", check=True)
+    assert "only these were read: distributed_type, num_processes\n" in done.stderr
+    assert "asks for no ZeRO stage" in done.stderr
+
+
+def test_a_guessed_encoding_is_named(tmp_path):
+    (path := tmp_path / "job.yaml").write_text(f"# Настройка модели для поддержки\n{MINIMAL.read_text()}", "cp1251")
+    assert "as cp1251" in cli("validate", path, check=True).stderr
+
+
 @pytest.mark.parametrize("name", ["yes", "1e5", "bot"])
 def test_init_writes_a_valid_manifest_in_which_text_stays_text(name):
     dataset = 'file:///a: b #"c"'

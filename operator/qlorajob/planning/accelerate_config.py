@@ -40,11 +40,23 @@ class Translation:
 
 
 def parse(text: str) -> Settings:
-    """Also what `accelerate env` prints, and a config that a web page has run into one line."""
+    """Read a JSON or YAML config. Raise ValueError, with the cause, if the text is not one."""
+    problem = "it holds no settings"
     for load in (json.loads, yaml.safe_load):
-        with contextlib.suppress(ValueError, yaml.YAMLError, RecursionError):
-            if isinstance(document := load(text), dict) and not any(" " in str(key) for key in document):
+        try:
+            document = load(text)
+        except json.JSONDecodeError as error:
+            problem = f"line {error.lineno}: {error.msg}" if text.strip() else "it is empty"
+        except (ValueError, yaml.YAMLError, RecursionError):
+            continue
+        else:
+            if isinstance(document, dict) and not any(" " in str(key) for key in document):
                 return dict(_flattened(document))
+    raise ValueError(problem)
+
+
+def parse_pasted(text: str) -> Settings:
+    """Pick the settings out of what `accelerate env` prints, or out of a config that has lost its layout."""
     start = max(0, text.rfind("compute_environment"))
     config = re.split(r"\n\s*\n|\n[A-Z]", text[start:])[0]
     found: Settings = {}
@@ -99,6 +111,8 @@ def _layout(left: Settings, result: Translation) -> int:
         result.notes.append("Not carried over: FSDP. The strategy zero3 shards the same things.")
     elif kind not in ("NO", "MULTI_GPU", "MULTI_CPU", "DEEPSPEED"):
         result.notes.append(f"Not carried over: distributed_type = {_shown(kind)}.")
+    elif kind == "DEEPSPEED" and not stage:
+        result.notes.append("Check strategy: it is ddp, because the config asks for no ZeRO stage.")
     result.distributed |= {"strategy": f"zero{stage}" if stage else "ddp", "launcher": "accelerate"}
     optimizer, weights = (
         left.pop(f"zero_optimization.offload_{part}.device", left.pop(f"offload_{part}_device", None))

@@ -29,7 +29,7 @@ def from_validation_error(error: ValidationError) -> Iterator[Finding]:
         elif kind == "missing":
             message = "is required"
         elif kind in _TYPE_NAMES:
-            message = f"must be {_TYPE_NAMES[kind]}"
+            message = f"must be {_TYPE_NAMES[kind]}{', not text' if isinstance(detail['input'], str) else ''}"
         else:
             message = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
