@@ -14,7 +14,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
-class Usage(NamedTuple):
+class ProcessUsage(NamedTuple):
     cpu_seconds: float
     io_bytes: int
 
@@ -30,7 +30,7 @@ def stop_with_parent() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
-def descendants() -> dict[int, Usage]:
+def descendants() -> dict[int, ProcessUsage]:
     children: dict[int, list[tuple[int, float]]] = {}
     for stat in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
@@ -41,7 +41,7 @@ def descendants() -> dict[int, Usage]:
     parents = [os.getpid()]
     while parents:
         for pid, cpu_seconds in children.get(parents.pop(), ()):
-            found[pid] = Usage(cpu_seconds, _io_bytes(pid))
+            found[pid] = ProcessUsage(cpu_seconds, _io_bytes(pid))
             parents.append(pid)
     return found
 

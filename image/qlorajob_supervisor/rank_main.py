@@ -5,7 +5,7 @@ from pathlib import Path
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parent.parent)
-    from qlorajob_supervisor.rank import main
+    from qlorajob_supervisor.in_rank.main import main
 
     del sys.path[0]
     main()

@@ -9,31 +9,21 @@ import re
 import time
 from typing import BinaryIO, NamedTuple
 
-from qlorajob_supervisor.protocol import records
+from qlorajob_supervisor.protocol import keywords, records
 
 _MARK = records.MARK.encode()
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
 _SHORTEST_SECRET = 8
 _LONGEST_HELD_LINE = 65_536
-_STRUCTURE = (b'file "', b"traceback (", b"above exception")
-_SUSPECT = (
-    *_STRUCTURE,
-    b"error",
-    b"exception",
-    b"assert",
-    b"nccl warn",
-    b"fatal",
-    b"what():",
-    b"out of memory",
-    b"xid",
-)
+_TRACEBACK_WORDS = (b'file "', b"traceback (", b"above exception")
+_SUSPECT_WORDS = (*_TRACEBACK_WORDS, *keywords.SEVERE_WORDS, *keywords.OTHER_WORDS)
 _KEPT_LINES = 60
 # Half of what the operator reads, so that every line is in its tail or in the excerpt.
 _LINES_IN_REACH = 1000
 _BYTES_IN_REACH = 2**18
 
 
-class _Suspect(NamedTuple):
+class _SuspectLine(NamedTuple):
     text: bytes
     lines_before: int
     bytes_before: int
@@ -49,9 +39,9 @@ class Relay:
         self._held = b""
         self._mid_line = False
         self._lines = self._bytes = 0
-        self._first: list[_Suspect] = []
-        self._last: collections.deque[_Suspect] = collections.deque(maxlen=_KEPT_LINES)
-        self._shapes: set[bytes] = set()
+        self._first: list[_SuspectLine] = []
+        self._last: collections.deque[_SuspectLine] = collections.deque(maxlen=_KEPT_LINES)
+        self._templates: set[bytes] = set()
 
     def feed(self, output: bytes) -> None:
         """An unfinished line is held until `flush`, so that a secret is not cut in two before it is masked."""
@@ -82,7 +72,7 @@ class Relay:
         """The run has survived them."""
         self._first.clear()
         self._last.clear()
-        self._shapes.clear()
+        self._templates.clear()
 
     def buried_suspects(self) -> list[str]:
         return [
@@ -95,20 +85,20 @@ class Relay:
     def _pass_on(self, output: bytes) -> None:
         output = self.mask(output.replace(_MARK, b""))
         lower = output.lower()
-        if any(word in lower for word in _SUSPECT):
+        if any(word in lower for word in _SUSPECT_WORDS):
             self.suspect_at = time.monotonic()
             self._remember_suspects(output)
         self._write(output)
 
     def _remember_suspects(self, output: bytes) -> None:
         for number, line in enumerate(output.splitlines()):
-            shape = line[:400].lower().translate(None, b"0123456789")
-            if shape in self._shapes or not any(word in shape for word in _SUSPECT):
+            template = line[:400].lower().translate(None, b"0123456789")
+            if template in self._templates or not any(word in template for word in _SUSPECT_WORDS):
                 continue
-            if len(self._shapes) < 10_000 and not any(word in shape for word in _STRUCTURE):
-                self._shapes.add(shape)
+            if len(self._templates) < 10_000 and not any(word in template for word in _TRACEBACK_WORDS):
+                self._templates.add(template)
             kept = self._first if len(self._first) < _KEPT_LINES else self._last
-            kept.append(_Suspect(line[:400], self._lines + number, self._bytes))
+            kept.append(_SuspectLine(line[:400], self._lines + number, self._bytes))
 
     def _write(self, content: bytes) -> None:
         if not content:

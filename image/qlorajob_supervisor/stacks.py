@@ -35,7 +35,7 @@ def without_wrapper(frames: Iterable[Frame]) -> list[Frame]:
     return [frame for frame in frames if not _WRAPPER.search(frame.file)]
 
 
-def telling(stack: list[Frame], innermost: int) -> list[Frame]:
+def key_frames(stack: list[Frame], innermost: int) -> list[Frame]:
     """The outermost frame, the user's innermost one, and the last few."""
     own = [index for index, frame in enumerate(stack) if is_users(frame.file)][-1:]
     return [frame for index, frame in enumerate(stack) if index in (0, *own) or index >= len(stack) - innermost]

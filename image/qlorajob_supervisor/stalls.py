@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from qlorajob_supervisor import dumps, processes, stacks
-from qlorajob_supervisor.activity import Activity, Rank
+from qlorajob_supervisor.activity import ActivityMonitor, RankState
 from qlorajob_supervisor.protocol import records
 from qlorajob_supervisor.relay import Relay
 
@@ -19,12 +19,12 @@ _WORK_AFTER_ERROR_SECONDS = 15
 
 
 class StallReporter:
-    def __init__(self, activity: Activity, relay: Relay, state: Path, timeout_seconds: int) -> None:
+    def __init__(self, activity: ActivityMonitor, relay: Relay, state: Path, timeout_seconds: int) -> None:
         self._activity, self._relay, self._state, self._timeout = activity, relay, state, timeout_seconds
         self._reported_seconds = 0.0
         self._reported_since = 0.0
 
-    def check(self, ranks: list[Rank], now: float) -> None:
+    def check(self, ranks: list[RankState], now: float) -> None:
         if self._reported_seconds and self._activity.active_at != self._reported_since:
             self._reported_seconds = 0
             self._relay.write_record(records.ActiveRecord())
@@ -34,7 +34,7 @@ class StallReporter:
         if not timed_out and seconds < due:
             return
         self._dump(
-            [rank for rank in ranks if not rank.ended and (timed_out or now - rank.heard_at > _STALE_STACK_SECONDS)]
+            [rank for rank in ranks if not rank.ended and (timed_out or now - rank.updated_at > _STALE_STACK_SECONDS)]
         )
         if buried := self._relay.buried_suspects():
             self._relay.write_record(records.ExcerptRecord(lines=buried))
@@ -47,7 +47,7 @@ class StallReporter:
         self._relay.write_record(idle)
         self._reported_seconds, self._reported_since = seconds, self._activity.active_at
 
-    def _dump(self, ranks: list[Rank]) -> None:
+    def _dump(self, ranks: list[RankState]) -> None:
         # Only a rank that could open its file has a handler; the signal would kill any other.
         files = {rank.pid: dumps.file_of(rank.pid, self._state) for rank in ranks}
         files = {pid: file for pid, file in files.items() if file.exists()}
@@ -59,12 +59,12 @@ class StallReporter:
         for rank in (rank for rank in ranks if rank.pid in files):
             dump = files[rank.pid].read_bytes()
             files[rank.pid].write_bytes(b"")
-            self._activity.excuse_io(len(dump))
+            self._activity.ignore_io(len(dump))
             rank.stack = dumps.main_thread_in(dump.decode(errors="replace")) or rank.stack
             self._relay.write_note(b"qlorajob: the threads of rank %d\n%s\n" % (rank.number, dump or b"(no answer)"))
 
 
-def _describe(rank: Rank) -> records.RankSnapshot:
-    frames = [] if rank.ended else stacks.telling(rank.stack, innermost=2)
+def _describe(rank: RankState) -> records.RankSnapshot:
+    frames = [] if rank.ended else stacks.key_frames(rank.stack, innermost=2)
     stack = [records.SourceLine(frame.file, frame.line, frame.function, frame.code) for frame in frames]
     return records.RankSnapshot(rank.number, rank.steps, rank.ended, rank.waiting and not rank.ended, stack)

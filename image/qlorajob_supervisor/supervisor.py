@@ -16,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from qlorajob_supervisor import preflight, processes
-from qlorajob_supervisor.activity import Activity, Rank
+from qlorajob_supervisor.activity import ActivityMonitor, RankState
 from qlorajob_supervisor.launch import POD_INDEX, Launch
 from qlorajob_supervisor.protocol import channel, messages, records
 from qlorajob_supervisor.relay import Relay
@@ -25,7 +25,7 @@ from qlorajob_supervisor.stalls import StallReporter
 _TICK_SECONDS = 0.1
 _SAMPLE_SECONDS = 1.0
 # After one rank has failed, how long the others and then the launcher get to say their last words.
-_LAST_WORDS_SECONDS = 4.0
+_EXIT_GRACE_SECONDS = 4.0
 _TERMINATION_MESSAGE_BYTES = 4096
 _RECORDS_WITH_CORRECTIONS = (records.GuardRecord, records.ProgressRecord, records.ExitRecord)
 
@@ -38,9 +38,9 @@ class Supervisor:
         self._first_rank = self._pod_index * self._launch.ranks
         self._state, self._abort_file = state, abort_file
         self._relay = Relay(sys.stdout.buffer)
-        self._activity = Activity(time.monotonic())
+        self._activity = ActivityMonitor(time.monotonic())
         self._stalls = StallReporter(self._activity, self._relay, state, self._launch.stall_timeout_seconds)
-        self._ranks: dict[int, Rank] = {}
+        self._ranks: dict[int, RankState] = {}
         self._errors: dict[int, records.Record] = {}
         self._latest: dict[type[records.Record], records.Record] = {}
         self._corrections: list[records.CorrectionName] = []
@@ -127,18 +127,18 @@ class Supervisor:
         if text:
             self._launcher_is_stopping |= b"closing signal SIGTERM" in text
             self._relay.feed(text)
-            self._activity.note(time.monotonic())
+            self._activity.mark_active(time.monotonic())
         return bool(text)
 
     def _on_message(self, delivery: channel.Delivery) -> None:
         message, now = delivery.message, time.monotonic()
         if isinstance(message, messages.Heartbeat) and delivery.pid not in self._ranks:
-            self._ranks[delivery.pid] = Rank(delivery.rank, delivery.pid, now, message.thread)
-        rank = self._ranks.get(delivery.pid) or Rank(delivery.rank, delivery.pid, now)
+            self._ranks[delivery.pid] = RankState(delivery.rank, delivery.pid, now, message.thread)
+        rank = self._ranks.get(delivery.pid) or RankState(delivery.rank, delivery.pid, now)
         if isinstance(message, messages.Heartbeat):
             rank.in_collective = message.in_collective
-            if rank.hear(message.steps, message.work, message.stack, now):
-                self._activity.note(now)
+            if rank.update(message.steps, message.work, message.stack, now):
+                self._activity.mark_active(now)
         elif isinstance(message, messages.SavesOnStop):
             self._saves_on_stop = True
         elif isinstance(message, messages.CorrectionMade):
@@ -148,11 +148,11 @@ class Supervisor:
         elif isinstance(message, messages.RankEnded):
             rank.ended = True
             if message.failed:
-                self._wind_down(now)
+                self._schedule_kill(now)
         elif isinstance(message, records.ErrorRecord):
             rank.ended = True
             self._errors.setdefault(rank.number, self._emit(message))
-            self._wind_down(now)
+            self._schedule_kill(now)
         elif isinstance(message, records.ProgressRecord):
             if rank.number == self._first_rank:
                 self._on_progress(message)
@@ -174,15 +174,15 @@ class Supervisor:
                 rank.ended = True
         # A rank that died without a word may have left through os._exit(0). The launcher knows.
         if self._launcher_is_stopping and any(rank.ended for rank in self._ranks.values()):
-            self._wind_down(now)
+            self._schedule_kill(now)
         self._activity.sample(usage, self._ranks, now)
         self._stalls.check(sorted(self._ranks.values(), key=lambda rank: rank.number), now)
 
-    def _wind_down(self, now: float) -> None:
+    def _schedule_kill(self, now: float) -> None:
         """A failed rank can hang on its way out, and so can its peers, with the GPUs still held."""
         if records.StopRecord not in self._latest:
-            self._kill_ranks_at = min(self._kill_ranks_at, now + _LAST_WORDS_SECONDS)
-            self._kill_all_at = min(self._kill_all_at, now + 2 * _LAST_WORDS_SECONDS)
+            self._kill_ranks_at = min(self._kill_ranks_at, now + _EXIT_GRACE_SECONDS)
+            self._kill_all_at = min(self._kill_all_at, now + 2 * _EXIT_GRACE_SECONDS)
 
     def _stop_if_due(self, launcher_pid: int, now: float) -> None:
         if self._signal and not self._is_stopping:

@@ -2,7 +2,7 @@
 
 import json
 
-from qlorajob.diagnosis import log, verdict
+from qlorajob.diagnosis import log, transcoding, verdict
 from qlorajob.diagnosis.pods import Pod
 
 SITE = "/opt/venv/lib/python3.11/site-packages"
@@ -41,7 +41,7 @@ def record(kind, **fields):
 
 
 def read(lines):
-    return log.read([lines if isinstance(lines, bytes) else "\n".join(lines).encode()])
+    return log.read(transcoding.to_utf8([lines]) if isinstance(lines, bytes) else ["\n".join(lines).encode()])
 
 
 def failure_in(*logs):

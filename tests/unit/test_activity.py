@@ -2,8 +2,8 @@ import io
 
 import pytest
 
-from qlorajob_supervisor.activity import Activity, Rank
-from qlorajob_supervisor.processes import Usage
+from qlorajob_supervisor.activity import ActivityMonitor, RankState
+from qlorajob_supervisor.processes import ProcessUsage
 from qlorajob_supervisor.protocol import records
 from qlorajob_supervisor.relay import Relay
 from qlorajob_supervisor.stacks import Frame
@@ -26,9 +26,9 @@ TOKENIZER = Frame("/venv/site-packages/transformers/tokenization_utils_tokenizer
     ],
 )
 def test_what_counts_as_work(cpu, bytes_per_second, steps, stack, active):
-    activity, rank = Activity(0), Rank(0, 7, 0, steps=steps, stack=[stack])
+    activity, rank = ActivityMonitor(0), RankState(0, 7, 0, steps=steps, stack=[stack])
     for second in range(1, 100):
-        activity.sample({7: Usage(cpu * second, bytes_per_second * second)}, {7: rank}, second)
+        activity.sample({7: ProcessUsage(cpu * second, bytes_per_second * second)}, {7: rank}, second)
     assert (activity.active_at > 90) == active
 
 
@@ -44,10 +44,10 @@ def test_what_counts_as_work(cpu, bytes_per_second, steps, stack, active):
 )
 def test_a_rank_that_spins_behind_nccl_before_its_first_step_is_not_working(tmp_path, code, in_collective, active):
     (script := tmp_path / "train.py").write_text(code)
-    activity = Activity(0)
-    rank = Rank(0, 7, 0, stack=[Frame(str(script), 1, "main")], in_collective=in_collective)
+    activity = ActivityMonitor(0)
+    rank = RankState(0, 7, 0, stack=[Frame(str(script), 1, "main")], in_collective=in_collective)
     for second in range(1, 100):
-        activity.sample({7: Usage(second, 0)}, {7: rank}, second)
+        activity.sample({7: ProcessUsage(second, 0)}, {7: rank}, second)
     assert (activity.active_at > 90, rank.waiting) == (active, not active)
 
 

@@ -22,6 +22,7 @@ from qlorajob.lifecycle.model import (
     StopCreatingPods,
     StopPod,
 )
+from qlorajob_supervisor.protocol.records import CompleteRecord
 from tests.support import logs
 from tests.support.jobs import manifest
 from tests.support.lifecycle import COMPLETE, SEGFAULT, START, progress
@@ -118,7 +119,7 @@ class Cluster(RuleBasedStateMachine):
         assert len(true & {"Ready", "Reconciling", "Stalled", "Suspended"}) == 1
         if after.phase is Phase.SUCCEEDED and not before.finished:
             assert [pod.exit_code for pod in self.pods.values()] == [0, 0]
-            assert any("complete" in pod.log.latest for pod in self.pods.values()), "a false success"
+            assert any(CompleteRecord in pod.log.records for pod in self.pods.values()), "a false success"
         if after.attempt != before.attempt:
             assert not self.job["spec"].get("suspend")
             assert not before.attempts or (before.attempts[-1].failure or after).reason != "DependencyMismatch"

@@ -1,5 +1,6 @@
 """The structure of a log, and the verdict across several."""
 
+import io
 import itertools
 import json
 import textwrap
@@ -8,8 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qlorajob.diagnosis import log, skim
+from qlorajob.diagnosis import log, skim, transcoding
 from qlorajob.diagnosis.redaction import clean
+from qlorajob_supervisor.relay import Relay
 from tests.support import logs
 from tests.support.logs import (
     OUT_OF_MEMORY,
@@ -53,6 +55,8 @@ SHAPES = {
     "crlf with a BOM": lambda lines: joined(lines, "{}\r\n").encode("utf-8-sig"),
     "utf-16": lambda lines: joined(lines, "{}\r\n").encode("utf-16"),
     "utf-16 without a BOM": lambda lines: joined(lines).encode("utf-16-be"),
+    "utf-32": lambda lines: joined(lines).encode("utf-32"),
+    "a cut first character": lambda lines: "█\n".encode()[1:] + joined(lines).encode(),
     "broken bytes": lambda lines: b"\xff\xc3\x28 \x80\n" + joined(lines).encode() + b"\xe2\x94",
     "coloured": lambda lines: joined(lines, "\x1b[1;31m{}\x1b[0m\n").encode(),
     "kubectl": lambda lines: joined(lines, "[pod/a-1/trainer] 2026-12-25T05:41:00.123456789Z {}\n").encode(),
@@ -68,6 +72,27 @@ SHAPES = {
 )
 def test_the_way_a_log_was_saved_changes_nothing(shape, lines):
     assert failure_in(SHAPES[shape](lines)) == failure_in(lines) is not None
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        b"\x96\x88",
+        b"caf\xe9 \xff\n",
+        b"plain\n" * 5000,
+        b"\x1b[0m\x1b[1m.\n" * 500,
+        b"\x00" * 3000 + b"\n",
+        b'<html><meta charset="utf-16"> or <meta charset="koi8-r">\n',
+        b"C+-x +AGEAYg- ~{<:Ky2;S{#~}\n",
+        b"%PDF-1.4\n",
+    ],
+    ids=lambda start: str(start[:12]),
+)
+def test_a_utf_8_log_keeps_its_records_and_its_boxes_however_it_starts(start):
+    lines = [logs.record("progress", step=3), *boxed("ValueError: не число"), logs.record("exit", code=1)]
+    clean_log, saved = logs.read(lines), logs.read(start + b"\n" + joined(lines).encode())
+    assert len(saved.records) == 2
+    assert (saved.records, saved.incidents[-1]) == (clean_log.records, clean_log.incidents[-1])
 
 
 @given(st.sampled_from(EXCEPTIONS[:-3]), st.sampled_from(list(SHAPES)), st.booleans(), st.data())
@@ -208,6 +233,17 @@ def test_an_error_deep_in_a_long_log_is_found_unless_it_was_survived(filler, sur
     assert reason_in(content) == ("Unknown" if survived else "GpuOutOfMemory")
 
 
+@pytest.mark.parametrize("marked", ["CRITICAL: {}", "FATAL {}", "ERROR {}", "what():  {}", "NVRM: {}", "NCCL WARN {}"])
+def test_a_line_that_counts_as_an_error_survives_a_flood_in_the_operator_and_in_the_supervisor(marked):
+    line = marked.format("no space left on device")
+    flood = b"plain output of no interest\n" * 60_000
+    assert reason_in(flood + f"{line}\n".encode() + flood + joined(launcher_summary()).encode()) == "DiskFull"
+    relay = Relay(io.BytesIO())
+    for output in (f"{line}\n".encode(), flood):
+        relay.feed(output)
+    assert relay.buried_suspects() == [line]
+
+
 @pytest.mark.parametrize(
     "handled", ["error in {}" + "." * 900, joined(traceback("KeyError: {}", entry="load"))], ids=["lines", "tracebacks"]
 )
@@ -220,7 +256,7 @@ def test_a_flood_of_different_handled_errors_does_not_push_out_a_fatal_one(handl
 
 def test_chunk_boundaries_do_not_matter():
     content = SHAPES["utf-16"](crashed(OUT_OF_MEMORY))
-    assert log.read(content[at : at + 7] for at in range(0, len(content), 7)) == log.read([content])
+    assert log.read(transcoding.to_utf8(content[at : at + 7] for at in range(0, len(content), 7))) == logs.read(content)
 
 
 @pytest.mark.parametrize(

@@ -9,12 +9,12 @@ from collections.abc import Iterator, Sequence
 from qlorajob.cli import text
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.files import opened
-from qlorajob.diagnosis import log, skim, verdict
+from qlorajob.diagnosis import log, skim, transcoding, verdict
 from qlorajob.diagnosis.pods import Pod
 
 
 def main(log_files: Sequence[str], output_format: str) -> int:
-    pods = [Pod(name, index, log=log.read(_chunks(name))) for index, name in enumerate(log_files)]
+    pods = [Pod(name, index, log=log.read(transcoding.to_utf8(_chunks(name)))) for index, name in enumerate(log_files)]
     found = verdict.diagnose_saved(pods)
     source = found.pod.name if found and found.pod else None
     failure = verdict.failure(found, verdict.JobFacts()).model_copy(update={"pod": None}) if found else None

@@ -62,9 +62,9 @@ def causes() -> dict[str, Cause]:
 
 def by_words(text: str, signatures: Signatures) -> Cause | None:
     """The first cause in the catalogue with a phrase in `text`."""
-    squeezed = _squeeze(text)
+    normalised = _normalise(text)
     for phrase, cause in _phrases(signatures):
-        if phrase[0] in squeezed and _holds(squeezed, phrase):
+        if phrase[0] in normalised and _contains(normalised, phrase):
             return cause
     return None
 
@@ -78,7 +78,7 @@ def by_frames(frames: Iterable[Frame]) -> Cause | None:
     return None
 
 
-def _squeeze(text: str) -> str:
+def _normalise(text: str) -> str:
     """Without spaces, so that neither wrapping nor a library's missing space matters."""
     return text.lower().translate(_IGNORED_CHARACTERS)
 
@@ -88,13 +88,13 @@ def _phrases(signatures: Signatures) -> list[tuple[Phrase, Cause]]:
     phrases = []
     for cause in causes().values():
         for signature in getattr(cause, signatures):
-            pieces = re.split(r"<([^<>]*\|[^<>]*)>", _squeeze(signature))
+            pieces = re.split(r"<([^<>]*\|[^<>]*)>", _normalise(signature))
             choices = [piece.split("|") if index % 2 else [piece] for index, piece in enumerate(pieces)]
             phrases += [(tuple("".join(words).split("*")), cause) for words in itertools.product(*choices)]
     return phrases
 
 
-def _holds(text: str, phrase: Phrase) -> bool:
+def _contains(text: str, phrase: Phrase) -> bool:
     start = -1
     while (start := text.find(phrase[0], start + 1)) >= 0:
         end = start + len(phrase[0])

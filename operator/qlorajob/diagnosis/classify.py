@@ -3,7 +3,7 @@
 from qlorajob.api.reasons import Reason
 from qlorajob.diagnosis import catalogue
 from qlorajob.diagnosis.catalogue import Cause
-from qlorajob.diagnosis.incidents import Incident, Kind
+from qlorajob.diagnosis.incidents import Incident, IncidentKind
 from qlorajob_supervisor import stacks
 
 # Code tries these and falls back as a matter of course. One that was being handled says little about what followed.
@@ -22,17 +22,17 @@ _LONGEST_TEXT = 3000
 def classify(incident: Incident) -> Cause | None:
     if incident.declared_reason in catalogue.causes():
         return catalogue.causes()[str(incident.declared_reason)]
-    if incident.kind is not Kind.EXCEPTION:
-        return catalogue.by_words(_text([incident]), "warns" if incident.kind is Kind.WARNING else "says")
+    if incident.kind is not IncidentKind.EXCEPTION:
+        return catalogue.by_words(_text([incident]), "warns" if incident.kind is IncidentKind.WARNING else "says")
     chain = incident.chain()
-    telling = [incident]
-    telling += [link.earlier for link in chain if link.earlier and _tells(link, link.earlier)]
-    cause = catalogue.by_words(_text(telling), "says") or catalogue.by_words(_text(telling), "hints")
+    relevant = [incident]
+    relevant += [link.earlier for link in chain if link.earlier and _is_relevant(link, link.earlier)]
+    cause = catalogue.by_words(_text(relevant), "says") or catalogue.by_words(_text(relevant), "hints")
     if cause:
         return cause
     if incident.frames and stacks.is_users(incident.frames[-1].file):
         return catalogue.causes()[Reason.USER_CODE_ERROR]
-    for link in telling:
+    for link in relevant:
         if cause := catalogue.by_frames(reversed(link.frames[-_FRAMES_CONSULTED:])):
             return cause
     if _misused_standard_library(incident):
@@ -42,11 +42,11 @@ def classify(incident: Incident) -> Cause | None:
 
 def guess(incident: Incident) -> Cause | None:
     """For a line that is no exception, in a failed run that shows nothing better."""
-    marked = incident.kind is Kind.ERROR_LINE
+    marked = incident.kind is IncidentKind.ERROR_LINE
     return catalogue.by_words(_text([incident]), "hints") if marked else classify(incident)
 
 
-def _tells(link: Incident, earlier: Incident) -> bool:
+def _is_relevant(link: Incident, earlier: Incident) -> bool:
     return link.caused_by_earlier or earlier.type_name not in _ROUTINELY_HANDLED
 
 

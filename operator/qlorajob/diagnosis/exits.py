@@ -4,7 +4,7 @@ import dataclasses
 import re
 import signal
 
-from qlorajob.diagnosis.incidents import Exit
+from qlorajob.diagnosis.incidents import ProcessExit
 
 _FIRST_FAILURE = re.compile(r"failed \(exitcode: (?P<code>-?\d{1,4})\) local_rank: (?P<local_rank>\d{1,4})")
 _TABLE_RANK = re.compile(r"rank\s*: (\d{1,6}) \(local_rank: (\d{1,4})\)")
@@ -31,7 +31,7 @@ _SUMMARY_NOISE = re.compile(
 
 class ExitReader:
     def __init__(self) -> None:
-        self.exits: list[Exit] = []
+        self.exits: list[ProcessExit] = []
         self.launcher_killed_ranks = False
         self._in_root_cause = True
         self._table_rank: int | None = None
@@ -45,24 +45,24 @@ class ExitReader:
         elif "forcefully exiting via" in text:
             self.launcher_killed_ranks = True
         elif "Killing subprocess" in text:
-            self._add(Exit(1, text, first=False, time=time))
+            self._add(ProcessExit(1, text, first=False, time=time))
         elif match := _TABLE_RANK.match(text):
             self._table_rank = int(match[1])
             self._first_global_rank = int(match[1]) - int(match[2])
         elif match := _TABLE_CODE.match(text):
-            self._add(Exit(int(match[1]), text, self._table_rank, self._in_root_cause, time))
+            self._add(ProcessExit(int(match[1]), text, self._table_rank, self._in_root_cause, time))
         elif match := _FIRST_FAILURE.search(text):
             self._local_ranks[len(self.exits)] = int(match["local_rank"])
-            self._add(Exit(int(match["code"]), text[match.start() :], time=time))
+            self._add(ProcessExit(int(match["code"]), text[match.start() :], time=time))
         elif (code := _code_in(text)) is not None:
             listed = text.startswith("traceback")
             first = self._in_root_cause or not listed
-            self._add(Exit(code, text, self._table_rank if listed else rank, first, time))
+            self._add(ProcessExit(code, text, self._table_rank if listed else rank, first, time))
         else:
             return bool(_SUMMARY_NOISE.match(text))
         return True
 
-    def finish(self) -> list[Exit]:
+    def finish(self) -> list[ProcessExit]:
         """torchrun names a local rank first, and the global one only in its table."""
         if self._first_global_rank is not None:
             for index, local_rank in self._local_ranks.items():
@@ -72,7 +72,7 @@ class ExitReader:
                     )
         return self.exits
 
-    def _add(self, ending: Exit) -> None:
+    def _add(self, ending: ProcessExit) -> None:
         if ending.code:
             self.exits.append(ending)
 

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 from qlorajob.api.reasons import Reason
 from qlorajob.diagnosis.pods import Pod
-from qlorajob.diagnosis.records import RankState, StackFrame
 from qlorajob.diagnosis.suspects import Suspect, Weight
 from qlorajob_supervisor import stacks
+from qlorajob_supervisor.protocol.records import IdleRecord, RankSnapshot, SourceLine
 
 
 def idle_seconds(pods: Sequence[Pod]) -> int:
     """For how long no pod has shown any work. One that waits for a peer's download or save is not hung."""
-    reports = [pod.log.latest.get("idle") for pod in pods if not pod.succeeded and not pod.node_silent]
+    reports = [pod.log.latest(IdleRecord) for pod in pods if not pod.succeeded and not pod.node_silent]
     return min((report.seconds if report else 0 for report in reports), default=0)
 
 
 def explain(pods: Sequence[Pod]) -> tuple[Pod, Suspect] | None:
-    idle = [(pod, report) for pod in pods if (report := pod.log.latest.get("idle"))]
+    idle = [(pod, report) for pod in pods if (report := pod.log.latest(IdleRecord))]
     if not idle:
         return None
     seconds = min(report.seconds for _, report in idle)
@@ -44,17 +44,17 @@ def explain(pods: Sequence[Pod]) -> tuple[Pod, Suspect] | None:
     return pod, Suspect(reason, Weight.SHALLOW_CAUSE, culprit.rank, detail=detail, evidence=evidence)
 
 
-def _own_frame(rank: RankState) -> StackFrame | None:
+def _own_frame(rank: RankSnapshot) -> SourceLine | None:
     own = [frame for frame in rank.stack if stacks.is_users(frame.file)] or rank.stack
     return own[-1] if own else None
 
 
-def _place(rank: RankState) -> str:
+def _place(rank: RankSnapshot) -> str:
     frame = _own_frame(rank)
     return f"{frame.file.rpartition('/')[2]}:{frame.line}" if frame else "an unknown line"
 
 
-def _describe(rank: RankState) -> list[str]:
+def _describe(rank: RankSnapshot) -> list[str]:
     own = _own_frame(rank)
     if own is None:
         return [f"rank {rank.rank} {'has ended' if rank.ended else 'does not answer'}"]

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from qlorajob_supervisor.stacks import Frame
 
 
-class Kind(Enum):
+class IncidentKind(Enum):
     EXCEPTION = auto()
     ERROR_LINE = auto()
     """Marked as an error by whatever printed it: C++, NCCL, the kernel, a logger."""
@@ -16,7 +16,7 @@ class Kind(Enum):
 
 @dataclass
 class Incident:
-    kind: Kind
+    kind: IncidentKind
     lines: list[str]
     rank: int | None
     steps_before: int
@@ -37,7 +37,7 @@ class Incident:
     @property
     def looks_uncaught(self) -> bool:
         """An exception that ends a process has come through its main module. torch puts a rank only before those."""
-        if self.kind is not Kind.EXCEPTION:
+        if self.kind is not IncidentKind.EXCEPTION:
             return False
         if self.recorded or not self.frames:
             return True
@@ -54,7 +54,7 @@ class Incident:
 
 
 @dataclass(frozen=True)
-class Exit:
+class ProcessExit:
     """A launcher's or a shell's word that a process ended badly."""
 
     code: int

@@ -34,17 +34,17 @@ _FLATTENED_AT = re.compile(
 _GLUED = re.compile(r"(?<=[^\s\]:])(?=\[rank\d{1,6}\]:|Traceback \(most recent)")
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     text: str
     rank: int | None = None
     bar_count: str | None = None
     """How far a training's progress bar is, where the line is one."""
 
 
-def normalise(raw: str) -> Iterator[Line]:
+def normalise(raw: str) -> Iterator[LogLine]:
     text, rank = _without_prefixes(_ESCAPES.sub("", raw))
     if text.startswith(records.MARK):
-        yield Line(text)
+        yield LogLine(text)
     elif (inner := _unwrapped(text)) is not None:
         for part in re.split(r"\r\n|\r|\n", inner):
             yield from _plain(*_without_prefixes(_ESCAPES.sub("", part), rank))
@@ -52,9 +52,9 @@ def normalise(raw: str) -> Iterator[Line]:
         yield from _plain(text, rank)
 
 
-def _plain(text: str, rank: int | None) -> Iterator[Line]:
+def _plain(text: str, rank: int | None) -> Iterator[LogLine]:
     if "%|" in text and (bar := _BAR.match(text)):
-        yield Line("", rank, bar["done"] if _TRAINING_LABEL.match(bar["label"]) else None)
+        yield LogLine("", rank, bar["done"] if _TRAINING_LABEL.match(bar["label"]) else None)
         text, rank = _without_prefixes(text[bar.end() :].lstrip())
     flattened = len(text) > _LONGEST_LINE or ('File "' in text and (text.count('File "') > 1 or "Error: " in text))
     parts = (
@@ -63,7 +63,7 @@ def _plain(text: str, rank: int | None) -> Iterator[Line]:
     for part in parts:
         part, rank = _without_prefixes(part, rank)
         if part.strip():
-            yield Line(part[:_LONGEST_LINE].rstrip(), rank)
+            yield LogLine(part[:_LONGEST_LINE].rstrip(), rank)
 
 
 def _without_prefixes(text: str, rank: int | None = None) -> tuple[str, int | None]:

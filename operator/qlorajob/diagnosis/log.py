@@ -4,24 +4,30 @@ import collections
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from qlorajob.diagnosis import lines, records, skim
 from qlorajob.diagnosis.exits import ExitReader
-from qlorajob.diagnosis.incidents import Exit, Incident, Kind
+from qlorajob.diagnosis.incidents import Incident, IncidentKind, ProcessExit
 from qlorajob.diagnosis.progress import ProgressReader
-from qlorajob.diagnosis.records import Record
-from qlorajob.diagnosis.tracebacks import Assembler
-from qlorajob_supervisor.protocol.records import MARK
+from qlorajob.diagnosis.tracebacks import TracebackAssembler
+from qlorajob_supervisor.protocol import keywords
+from qlorajob_supervisor.protocol.records import (
+    MARK,
+    ActiveRecord,
+    ErrorRecord,
+    ExcerptRecord,
+    IdleRecord,
+    ProgressRecord,
+    Record,
+    StopRecord,
+)
 
 _WARNING = re.compile(
     r"\[?[WI]\d{3,4} |\[[WI] |.{0,300}?(?:\w*Warning\b|\bWARNING\b|\bINFO\b|\bDEBUG\b|(?<!NCCL )\bWARN\b|[Rr]etrying)"
     r"|\s*warn(?:ings|ing)?\b"
 )
-_ERROR = re.compile(
-    r"\[?[EF]\d{3,4} |\[[EF] |what\(\):|terminate called|Last error:"
-    r"|.{0,300}?(?:NCCL WARN|NVRM|\b(?:ERROR|FATAL|CRITICAL)\b|Assertion .{1,300} failed"
-    r"|(?:Error|Exception)\b|\berror:)"
-)
+_ERROR = re.compile(rf"\[?[EF]\d{{3,4}} |\[[EF] |.{{0,300}}?(?:{keywords.ERROR_PATTERN})")  # glog's level, or a keyword
 # TensorFlow and protobuf print errors when transformers merely imports them.
 _IMPORT_NOISE = re.compile(r"stream_executor|cuda_(?:platform|dnn|blas|fft)\.cc|'MessageFactory' object")
 _STARTS_ENTRY = re.compile(r"\[?[EFWI]\d{3,4} |\[[EFWI] |\[?\d{4}-\d\d-\d\d|\S+:\d+:\d+ \[\d+\]|\{|qlorajob: ")
@@ -29,23 +35,29 @@ _OWN_RANK = re.compile(r"\bRank (\d{1,6})\]")
 _LAUNCHER_TIME = re.compile(r"\[?(?:[EFWI]|\d{4}-)(\d\d)-?(\d\d) (\d\d):(\d\d):(\d\d)[.,](\d{1,6})")
 _MESSAGE_LINES = 14
 _KEPT_OF_EACH_KIND = 150
+_R = TypeVar("_R", bound=Record)
 
 
 @dataclass
 class Log:
     incidents: list[Incident] = field(default_factory=list)
-    exits: list[Exit] = field(default_factory=list)
+    exits: list[ProcessExit] = field(default_factory=list)
     launcher_killed_ranks: bool = False
     steps: int = 0
     """Signs of progress, to compare with an incident's `steps_before`."""
     divergence: list[str] = field(default_factory=list)
-    latest: dict[str, Record] = field(default_factory=dict)
+    records: dict[type[Record], Record] = field(default_factory=dict)
     """The last record of each kind. `idle` is there only while the pod still is."""
     last_lines: list[str] = field(default_factory=list)
 
+    def latest(self, kind: type[_R]) -> _R | None:
+        """Return the last record of a kind, if the log has one."""
+        record = self.records.get(kind)
+        return record if isinstance(record, kind) else None
+
 
 def read(chunks: Iterable[bytes]) -> Log:
-    reader = _Reader()
+    reader = _LogParser()
     for raw in skim.skim(chunks):
         if raw:
             for line in lines.normalise(raw):
@@ -53,11 +65,11 @@ def read(chunks: Iterable[bytes]) -> Log:
     return reader.finish()
 
 
-class _Reader:
+class _LogParser:
     def __init__(self) -> None:
-        self._latest: dict[str, Record] = {}
+        self._latest: dict[type[Record], Record] = {}
         self._incidents: list[Incident] = []
-        self._tracebacks: dict[int | None, Assembler] = collections.defaultdict(Assembler)
+        self._tracebacks: dict[int | None, TracebackAssembler] = collections.defaultdict(TracebackAssembler)
         self._open: dict[int | None, Incident] = {}
         self._exits = ExitReader()
         self._progress = ProgressReader()
@@ -66,7 +78,7 @@ class _Reader:
         self._time: float | None = None
         self._stopped = False
 
-    def take(self, line: lines.Line) -> None:
+    def take(self, line: lines.LogLine) -> None:
         if line.text.startswith(MARK):
             if record := records.parse(line.text):
                 self._take_record(record)
@@ -77,7 +89,7 @@ class _Reader:
 
     def finish(self) -> Log:
         chained = {id(incident.earlier) for incident in self._incidents}
-        by_kind: dict[tuple[Kind, bool], dict[object, Incident]] = collections.defaultdict(dict)
+        by_kind: dict[tuple[IncidentKind, bool], dict[object, Incident]] = collections.defaultdict(dict)
         for incident in self._incidents:
             # A wrapped CalledProcessError shows its signal only once its lines are joined.
             is_exit = len(incident.lines) > 1 and incident.type_name == "CalledProcessError"
@@ -97,7 +109,7 @@ class _Reader:
             launcher_killed_ranks=self._exits.launcher_killed_ranks,
             steps=self._progress.steps,
             divergence=self._progress.divergence,
-            latest=self._latest,
+            records=self._latest,
             last_lines=list(self._last_lines),
         )
 
@@ -123,16 +135,16 @@ class _Reader:
         error, warning = _ERROR.match(text), _WARNING.match(text)
         # "[ERROR] ... UserWarning" is an error, and "[WARNING] ... RuntimeError" a warning: the first mark decides.
         is_warning = warning and (not error or warning.end() <= error.end() or "etrying" in text)
-        kind = Kind.WARNING if is_warning else Kind.ERROR_LINE if error else Kind.PLAIN_LINE
-        if kind is not Kind.ERROR_LINE and self._progress.take(text):
+        kind = IncidentKind.WARNING if is_warning else IncidentKind.ERROR_LINE if error else IncidentKind.PLAIN_LINE
+        if kind is not IncidentKind.ERROR_LINE and self._progress.take(text):
             self._open.clear()
             self._tracebacks[rank].interrupt()
             return
         self._last_lines.append(text)
         current = self._open.get(rank)
         if current and len(current.lines) < _MESSAGE_LINES and not _STARTS_ENTRY.match(text):
-            wraps = kind is Kind.PLAIN_LINE and current.kind is not Kind.WARNING
-            if wraps or (current.kind is Kind.EXCEPTION and kind is Kind.ERROR_LINE):
+            wraps = kind is IncidentKind.PLAIN_LINE and current.kind is not IncidentKind.WARNING
+            if wraps or (current.kind is IncidentKind.EXCEPTION and kind is IncidentKind.ERROR_LINE):
                 current.lines.append(text)
                 return
         named = _OWN_RANK.search(text)
@@ -155,31 +167,31 @@ class _Reader:
         self._open.clear()
         if record.time is not None and not record.repeated:
             self._note_time(record.time)
-        if record.kind in ("active", "progress") and not record.repeated:
-            self._latest.pop("idle", None)
-            self._progress.steps += record.kind == "progress"
-        if record.kind in ("error", "excerpt"):
+        if isinstance(record, ActiveRecord | ProgressRecord) and not record.repeated:
+            self._latest.pop(IdleRecord, None)
+            self._progress.steps += isinstance(record, ProgressRecord)
+        if isinstance(record, ErrorRecord | ExcerptRecord):
             self._take_quotation(record)
-        if record.kind == "stop":
+        if isinstance(record, StopRecord):
             self._stopped = True
-            earlier = self._latest.get("stop")
-            if earlier and earlier.why == "signal":
+            earlier = self._latest.get(StopRecord)
+            if isinstance(earlier, StopRecord) and earlier.why == "signal":
                 return
-        self._latest[record.kind] = record
+        self._latest[type(record)] = record
 
-    def _take_quotation(self, record: Record) -> None:
-        stop = self._latest.get("stop")
+    def _take_quotation(self, record: ErrorRecord | ExcerptRecord) -> None:
+        stop = self._latest.get(StopRecord)
         if stop and (record.time or 0) > (stop.time or 0):
             return
-        quoted = _Reader()
+        quoted = _LogParser()
         for text in record.lines:
             for line in lines.normalise(text.replace(MARK, "")):
-                quoted.take(line if record.kind == "excerpt" else line._replace(rank=None))
+                quoted.take(line if isinstance(record, ExcerptRecord) else line._replace(rank=None))
         found = quoted.finish().incidents
-        if record.kind == "error":
-            found = [incident for incident in found if incident.kind is Kind.EXCEPTION][-1:]
-            found = found or [Incident(Kind.EXCEPTION, record.lines[-1:] or [""], record.rank, 0)]
+        if isinstance(record, ErrorRecord):
+            found = [incident for incident in found if incident.kind is IncidentKind.EXCEPTION][-1:]
+            found = found or [Incident(IncidentKind.EXCEPTION, record.lines[-1:] or [""], record.rank, 0)]
             found[0].rank, found[0].recorded, found[0].declared_reason = record.rank, True, record.reason
         for incident in found:
             incident.steps_before, incident.time = self._progress.steps, record.time
-        self._incidents = self._incidents + found if record.kind == "error" else found + self._incidents
+        self._incidents = self._incidents + found if isinstance(record, ErrorRecord) else found + self._incidents

@@ -1,66 +1,42 @@
-"""The supervisor's records, read strictly: one that is malformed or of another version is just a line."""
+"""Parses the supervisor's records strictly. One that is malformed, or of another version, is ignored."""
 
-from typing import Annotated, Literal
+import dataclasses
+import functools
+import operator
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Discriminator, Tag, TypeAdapter, ValidationError
 
-from qlorajob.api.base import Model
-from qlorajob.api.status import Correction, DroppedOptimisation, Result
-from qlorajob_supervisor.protocol import records
+from qlorajob_supervisor.protocol import records, wire
+from qlorajob_supervisor.protocol.records import Record
 
-Count = Annotated[int, Field(ge=0, lt=2**31)]
-
-
-class StackFrame(Model):
-    file: str
-    line: int
-    function: str
-    code: str = ""
-
-
-class RankState(Model):
-    rank: Count
-    steps: Count
-    ended: bool
-    waiting: bool
-    stack: list[StackFrame]
-
-
-class Record(Result):
-    """Every kind's fields. Those of `complete` are the job's result."""
-
-    qlorajob: Literal[1]
-    kind: Literal["progress", "error", "excerpt", "idle", "active", "stop", "killed", "complete", "guard", "exit"]
-    time: float | None = None
-    rank: Count | None = None
-    repeated: bool = False
-    step: Count = 0
-    total_steps: Count | None = None
-    loss: float | None = None
-    tokens_per_second: Count | None = None
-    eta_seconds: Count | None = None
-    from_step: Count | None = None
-    checkpoint_step: Count | None = None
-    micro_batch_size: Count | None = None
-    micro_batch_tokens: Count | None = None
-    longest_example_tokens: Count | None = None
-    uncheckpointed_layers: Count | None = None
-    optimisations_dropped: list[DroppedOptimisation] | None = None
-    reason: str | None = None
-    lines: list[str] = []
-    seconds: Count = 0
-    timed_out: bool = False
-    after_error: bool = False
-    ranks: list[RankState] = []
-    killed: list[Count] = []
-    why: str | None = None
-    signal: Count | None = None
-    code: int = 0
-    corrections: list[Correction] = []
+_COUNTS = range(2**31)  # what the status can store
 
 
 def parse(line: str) -> Record | None:
+    """Return the record on a line of a log, as an instance of its kind's class, or None if it is not valid."""
     try:
-        return Record.model_validate_json(line.removeprefix(records.MARK))
+        return _validator().validate_json(line.removeprefix(records.MARK))
     except (ValidationError, UnicodeError):
         return None
+
+
+@functools.cache
+def _validator() -> TypeAdapter[Record]:
+    kinds: list[Any] = [Annotated[cls, Tag(cls.kind)] for cls in Record.__subclasses__()]
+    any_record: Any = Annotated[functools.reduce(operator.or_, kinds), Discriminator(_kind), AfterValidator(_in_range)]
+    return TypeAdapter(any_record, config=ConfigDict(alias_generator=wire.camel_case, allow_inf_nan=False))
+
+
+def _kind(fields: Any) -> str | None:
+    is_record = isinstance(fields, dict) and fields.get("qlorajob") == records.VERSION
+    return str(fields.get("kind")) if is_record else None
+
+
+def _in_range(value: Any) -> Any:
+    """Refuse a record with an integer, at any depth, that is negative or too large. Each of them is a count."""
+    if isinstance(value, int) and value not in _COUNTS:
+        raise ValueError(f"{value} is not a count")
+    for part in vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, list) else ():
+        _in_range(part)
+    return value

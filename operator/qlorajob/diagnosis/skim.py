@@ -4,31 +4,21 @@ The end is kept whole. Of the rest, only the surroundings of new-looking error l
 progress in between to show which errors the run survived.
 """
 
-import codecs
 import collections
 import itertools
 from collections.abc import Iterable, Iterator
+
+from qlorajob_supervisor.protocol import keywords, records
 
 CHUNK_BYTES = 2**20
 _TAIL_BYTES, _TAIL_LINES = 2**18, 4000
 _KEPT_BYTES = 2**18  # for the first excerpts, and again for the last
 _LONGEST_LINE = 2**15
-_LINES_BEFORE, _LINES_AFTER, _LINES_AFTER_GRAVE = 30, 8, 120
+_LINES_BEFORE, _LINES_AFTER, _LINES_AFTER_SEVERE = 30, 8, 120
 _HITS_PER_CHUNK = 60
 _PROGRESS_LINES_PER_CHUNK = 4
-_REMEMBERED_SHAPES = 20_000
-# An uncaught exception's traceback starts in the main module.
-_GRAVE_ANCHORS = (
-    b"in <module>",
-    b"nccl warn",
-    b"exitcode",
-    b"nvrm",
-    b"what():",
-    b"core dumped",
-    b"out of mem",
-    b"\x1e",
-)
-_OTHER_ANCHORS = (b"error", b"exception", b"assert", b"signal", b"killed", b"interrupt", b"watchdog")
+_REMEMBERED_TEMPLATES = 20_000
+_SEVERE_WORDS = (*keywords.SEVERE_WORDS, records.MARK.encode())
 _PROGRESS = (b"'loss'", b'"loss"', b"loss=", b"loss:")
 _LOWER_CASE = bytes(range(256)).lower()
 _DIGITS = b"0123456789"
@@ -37,7 +27,7 @@ _DIGITS = b"0123456789"
 def skim(chunks: Iterable[bytes]) -> Iterator[str]:
     excerpts = _Excerpts()
     pending = bytearray()
-    for chunk in _as_utf8(chunks):
+    for chunk in chunks:
         pending += chunk
         while len(pending) > CHUNK_BYTES + _TAIL_BYTES:
             end = _line_end(pending, CHUNK_BYTES)
@@ -60,26 +50,7 @@ def _line_end(content: bytearray, limit: int) -> int:
     return end if end > limit - _LONGEST_LINE * 4 else limit
 
 
-def _as_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """PowerShell saves `kubectl logs > file` as UTF-16."""
-    remaining = iter(chunks)
-    head = b""
-    while len(head) < 256 and (chunk := next(remaining, None)) is not None:
-        head += chunk
-    even, odd = head[:256:2], head[1:256:2]
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif odd.count(0) > len(odd) / 2 > even.count(0):
-        encoding = "utf-16-le"
-    elif even.count(0) > len(even) / 2 > odd.count(0):
-        encoding = "utf-16-be"
-    else:
-        return itertools.chain([head], remaining)
-    texts = codecs.iterdecode(itertools.chain([head], remaining), encoding, errors="replace")
-    return (text.encode() for text in texts)
-
-
-class _Shelf:
+class _FirstAndLastBlocks:
     """The first blocks that it is given, and the last, each with its place in the log."""
 
     def __init__(self) -> None:
@@ -104,51 +75,51 @@ class _Shelf:
 class _Excerpts:
     def __init__(self) -> None:
         # Apart, so that a flood of handled errors cannot push out a fatal one.
-        self._grave, self._others = _Shelf(), _Shelf()
+        self._severe, self._others = _FirstAndLastBlocks(), _FirstAndLastBlocks()
         self._places = itertools.count()
         self._seen: set[bytes] = set()
         self._before: list[bytes] = []
 
     def blocks(self) -> list[bytes]:
-        return [block for _, block in sorted([*self._grave, *self._others])]
+        return [block for _, block in sorted([*self._severe, *self._others])]
 
     def add(self, chunk: bytes) -> None:
-        # A line's shape is the line without case and digits. Floods repeat a few shapes, which go at C speed.
+        # A line's template is the line without case and digits. Floods repeat a few templates, which go at C speed.
         flat = chunk.replace(b"\r", b"\n").translate(_LOWER_CASE, _DIGITS)
-        shapes = flat.split(b"\n")
-        distinct = dict.fromkeys(shapes)
+        templates = flat.split(b"\n")
+        distinct = dict.fromkeys(templates)
         new = b"\n".join(itertools.filterfalse(self._seen.__contains__, distinct))
-        grave, others = _holding(_GRAVE_ANCHORS, new), _holding(_OTHER_ANCHORS, new)
-        progress = _last_progress_lines(flat, len(shapes)) if _holding(_PROGRESS, b"\n".join(distinct), 1) else []
-        if progress or len(self._seen) > _REMEMBERED_SHAPES:
+        severe, others = _lines_with(_SEVERE_WORDS, new), _lines_with(keywords.OTHER_WORDS, new)
+        progress = _last_progress_lines(flat, len(templates)) if _lines_with(_PROGRESS, b"\n".join(distinct), 1) else []
+        if progress or len(self._seen) > _REMEMBERED_TEMPLATES:
             self._seen.clear()
-        self._seen |= {shape for shape in grave | others if len(shape) < 1000}
-        if grave or others or progress:
-            self._keep_around(chunk, shapes, grave, others, progress)
+        self._seen |= {template for template in severe | others if len(template) < 1000}
+        if severe or others or progress:
+            self._keep_around(chunk, templates, severe, others, progress)
         self._before = chunk[-8192:].splitlines()[-_LINES_BEFORE:]
 
     def _keep_around(
-        self, chunk: bytes, shapes: list[bytes], grave: set[bytes], others: set[bytes], progress: list[int]
+        self, chunk: bytes, templates: list[bytes], severe: set[bytes], others: set[bytes], progress: list[int]
     ) -> None:
         lines = [*self._before, *chunk.replace(b"\r", b"\n").split(b"\n")]
         indexes = range(len(self._before), len(lines))
-        first_seen = dict(zip(reversed(shapes), reversed(indexes), strict=True)) if grave or others else {}
-        last_seen = dict(zip(shapes, indexes, strict=True)) if progress and first_seen else first_seen
+        first_seen = dict(zip(reversed(templates), reversed(indexes), strict=True)) if severe or others else {}
+        last_seen = dict(zip(templates, indexes, strict=True)) if progress and first_seen else first_seen
 
         def around(hits: set[bytes], after: int) -> set[int]:
-            places = sorted({seen[shape] for shape in hits for seen in (first_seen, last_seen)})
+            places = sorted({seen[template] for template in hits for seen in (first_seen, last_seen)})
             kept = places[: _HITS_PER_CHUNK // 2] + places[-_HITS_PER_CHUNK // 2 :]
             return set().union(*(range(max(0, at - _LINES_BEFORE), min(len(lines), at + after)) for at in kept))
 
-        near_grave = around(grave, _LINES_AFTER_GRAVE)
-        wanted = near_grave | around(others, _LINES_AFTER) | {indexes[index] for index in progress}
-        runs = itertools.groupby(enumerate(sorted(wanted)), lambda pair: (pair[1] - pair[0], pair[1] in near_grave))
-        for (_, is_grave), run in runs:
+        near_severe = around(severe, _LINES_AFTER_SEVERE)
+        wanted = near_severe | around(others, _LINES_AFTER) | {indexes[index] for index in progress}
+        runs = itertools.groupby(enumerate(sorted(wanted)), lambda pair: (pair[1] - pair[0], pair[1] in near_severe))
+        for (_, is_severe), run in runs:
             block = b"\n".join(_shortened(lines[index]) for _, index in run)
-            (self._grave if is_grave else self._others).keep(next(self._places), block)
+            (self._severe if is_severe else self._others).keep(next(self._places), block)
 
 
-def _holding(words: tuple[bytes, ...], joined: bytes, limit: int = 1000) -> set[bytes]:
+def _lines_with(words: tuple[bytes, ...], joined: bytes, limit: int = 1000) -> set[bytes]:
     """Up to `limit` of the lines with each word."""
     found: set[bytes] = set()
     for word in words:
@@ -175,5 +146,5 @@ def _shortened(line: bytes) -> bytes:
     if len(line) <= 2000 or (len(line) <= _LONGEST_LINE and b"\x1e" in line):
         return line
     lower = line.lower()
-    at = min((at for word in _GRAVE_ANCHORS + _OTHER_ANCHORS if (at := lower.find(word)) >= 0), default=0)
+    at = min((at for word in _SEVERE_WORDS + keywords.OTHER_WORDS if (at := lower.find(word)) >= 0), default=0)
     return line[max(0, at - 2000) : at + 2000] if at else line[:2000]

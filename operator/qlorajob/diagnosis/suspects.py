@@ -11,9 +11,10 @@ from qlorajob.api.reasons import Reason
 from qlorajob.diagnosis import catalogue
 from qlorajob.diagnosis.catalogue import Cause, Depth
 from qlorajob.diagnosis.classify import classify, guess
-from qlorajob.diagnosis.incidents import Exit, Incident, Kind
+from qlorajob.diagnosis.incidents import Incident, IncidentKind, ProcessExit
 from qlorajob.diagnosis.log import Log
 from qlorajob_supervisor import stacks
+from qlorajob_supervisor.protocol.records import ExitRecord, KilledRecord, StopRecord
 
 # Another rank can log a step or two after one has died.
 _STRAGGLING_STEPS = 3
@@ -70,19 +71,19 @@ class Suspect:
 
 def suspects_in(log: Log, known_failed: bool = False) -> list[Suspect]:
     """In the order of the log. Empty where nothing failed."""
-    ending = log.latest.get("exit")
+    ending = log.latest(ExitRecord)
     if ending and ending.code == 0 and not known_failed:
         return []
     failed = known_failed or bool(log.exits or ending)
     current = [incident for incident in log.incidents if not _survived(incident, log, failed)]
-    errors = [incident for incident in current if incident.kind in (Kind.EXCEPTION, Kind.ERROR_LINE)]
+    errors = [incident for incident in current if incident.kind in (IncidentKind.EXCEPTION, IncidentKind.ERROR_LINE)]
     found = list(_from_errors(errors))
     if log.divergence:
         found.append(Suspect(Reason.LOSS_DIVERGED, Weight.PRINTED_CAUSE, evidence=log.divergence))
     if failed and not found:
-        found += _mentions([i for i in current if i.kind is not Kind.EXCEPTION])
+        found += _mentions([i for i in current if i.kind is not IncidentKind.EXCEPTION])
     found += _from_signals(log, errors if found else None)
-    stop = log.latest.get("stop")
+    stop = log.latest(StopRecord)
     if stop and stop.why == "signal":
         evidence = [f"the supervisor received {_signal_name(stop.signal or 0)}"]
         found.append(Suspect(Reason.TERMINATED, Weight.TERMINATED, stop.rank, stop.time, evidence=evidence))
@@ -94,7 +95,7 @@ def _survived(incident: Incident, log: Log, failed: bool) -> bool:
     if incident.recorded or not later_steps:
         return False
     straggling = incident.rank is not None or later_steps <= _STRAGGLING_STEPS
-    return not (failed and incident.frames and incident.looks_uncaught and straggling and not log.latest)
+    return not (failed and incident.frames and incident.looks_uncaught and straggling and not log.records)
 
 
 def _from_errors(incidents: list[Incident]) -> Iterator[Suspect]:
@@ -103,7 +104,7 @@ def _from_errors(incidents: list[Incident]) -> Iterator[Suspect]:
     for incident, cause in classified:
         is_fatal = id(incident) in fatal
         if cause is None:
-            if is_fatal or (incident.kind is Kind.EXCEPTION and not fatal):
+            if is_fatal or (incident.kind is IncidentKind.EXCEPTION and not fatal):
                 yield _suspect(incident, Reason.UNKNOWN, Weight.UNKNOWN_EXCEPTION)
         elif cause.reason == Reason.TERMINATED:
             yield _suspect(incident, cause.reason, Weight.TERMINATED)
@@ -118,7 +119,7 @@ def _from_errors(incidents: list[Incident]) -> Iterator[Suspect]:
 
 def _explains_another(incident: Incident, cause: Cause) -> bool:
     """Native code prints its reason and then raises something vaguer. A failed optional import is no reason."""
-    return incident.kind is Kind.ERROR_LINE and cause.reason != Reason.DEPENDENCY_MISMATCH
+    return incident.kind is IncidentKind.ERROR_LINE and cause.reason != Reason.DEPENDENCY_MISMATCH
 
 
 def _fatal_exceptions(classified: list[tuple[Incident, Cause | None]]) -> set[int]:
@@ -148,11 +149,11 @@ def _mentions(incidents: list[Incident]) -> list[Suspect]:
 
 
 def _from_signals(log: Log, errors: list[Incident] | None) -> Iterator[Suspect]:
-    killed = log.latest.get("killed")
-    ending = log.latest.get("exit")
+    killed = log.latest(KilledRecord)
+    ending = log.latest(ExitRecord)
     exits = list(log.exits)
-    if ending and not exits and not log.latest.keys() & {"stop", "killed"}:
-        exits.append(Exit(ending.code, f"the launcher exited with code {ending.code}", time=ending.time))
+    if ending and not exits and not log.records.keys() & {StopRecord, KilledRecord}:
+        exits.append(ProcessExit(ending.code, f"the launcher exited with code {ending.code}", time=ending.time))
     for exit_ in sorted(exits, key=lambda exit_: exit_.rank is None):
         number = -exit_.code if exit_.code < 0 else exit_.code - 128
         reason = next((reason for known, reason in _SIGNAL_REASONS.items() if known == number), None)
@@ -171,14 +172,14 @@ def _from_signals(log: Log, errors: list[Incident] | None) -> Iterator[Suspect]:
         yield Suspect(reason, weight, exit_.rank, time, detail, [exit_.line])
 
 
-def _abort_is_explained(exit_: Exit, errors: list[Incident]) -> bool:
+def _abort_is_explained(exit_: ProcessExit, errors: list[Incident]) -> bool:
     """C++ aborts after an error that it has printed. Python exceptions in other ranks explain nothing."""
-    elsewhere = [error.kind is Kind.EXCEPTION and error.rank not in (None, exit_.rank) for error in errors]
+    elsewhere = [error.kind is IncidentKind.EXCEPTION and error.rank not in (None, exit_.rank) for error in errors]
     return exit_.rank is None or not errors or not all(elsewhere)
 
 
 def _unexplained(log: Log) -> Suspect:
-    ending, stop = log.latest.get("exit"), log.latest.get("stop")
+    ending, stop = log.latest(ExitRecord), log.latest(StopRecord)
     first = next((exit_ for exit_ in log.exits if exit_.first), None)
     if first is None or stop:
         weight = Weight.SILENT_EXIT if ending and not stop else Weight.BARE_EXIT

@@ -2,7 +2,7 @@
 
 import re
 
-from qlorajob.diagnosis.incidents import Incident, Kind
+from qlorajob.diagnosis.incidents import Incident, IncidentKind
 from qlorajob_supervisor.stacks import Frame
 
 _HEADER = re.compile(r"Traceback \(most recent call last\)")
@@ -15,7 +15,7 @@ _CARETS = re.compile(r"\^+")
 _MAX_FRAMES = 200
 
 
-class Assembler:
+class TracebackAssembler:
     def __init__(self) -> None:
         self._frames: list[Frame] | None = None
         self._expects_source = False
@@ -66,7 +66,7 @@ class Assembler:
         if harmless or any(frame.function == "_exit_barrier" for frame in frames):
             self._previous = None
             return True
-        incident = Incident(Kind.EXCEPTION, [text], rank, steps, frames)
+        incident = Incident(IncidentKind.EXCEPTION, [text], rank, steps, frames)
         if previous and link == "quoted":
             incident.frames = [*previous.frames[:1], *frames]
         if previous and link:

@@ -13,6 +13,7 @@ from qlorajob.diagnosis import catalogue, hangs
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.diagnosis.redaction import clean
 from qlorajob.diagnosis.suspects import Suspect, Weight, suspects_in
+from qlorajob_supervisor.protocol.records import ErrorRecord, IdleRecord, StopRecord
 
 _EVIDENCE_LINES = 20  # a log gives at most 7; a spec can have more findings
 _EVIDENCE_WIDTH = 300
@@ -55,7 +56,7 @@ def diagnose(pods: Sequence[Pod]) -> Verdict | None:
 
 def diagnose_silence(pods: Sequence[Pod]) -> Verdict | None:
     """An error that is known to leave ranks hanging, with no work after it."""
-    silenced = (pod for pod in pods if (idle := pod.log.latest.get("idle")) and idle.after_error)
+    silenced = (pod for pod in pods if (idle := pod.log.latest(IdleRecord)) and idle.after_error)
     verdicts = [Verdict(_with_rank(suspect, pod), pod) for pod in silenced for suspect in suspects_in(pod.log)]
     return min((v for v in verdicts if catalogue.causes()[v.suspect.reason].can_hang), key=_precedence, default=None)
 
@@ -71,7 +72,7 @@ def diagnose_hang(pods: Sequence[Pod]) -> Verdict | None:
 def diagnose_saved(pods: Sequence[Pod]) -> Verdict | None:
     """For logs alone, which may end with the operator stopping pods that hung."""
     verdict = diagnose(pods)
-    timed_out = any((idle := pod.log.latest.get("idle")) and idle.timed_out for pod in pods)
+    timed_out = any((idle := pod.log.latest(IdleRecord)) and idle.timed_out for pod in pods)
     unexplained = verdict is None or verdict.suspect.weight == Weight.BARE_EXIT
     if unexplained and hangs.idle_seconds(pods) and timed_out:
         return diagnose_hang(pods)
@@ -105,7 +106,7 @@ def _suspects_of(pod: Pod) -> list[Suspect]:
     if pod.succeeded:
         return []
     found = suspects_in(pod.log, known_failed=not pod.alive)
-    if pod.started and pod.alive and not pod.log.exits and "error" not in pod.log.latest:
+    if pod.started and pod.alive and not pod.log.exits and ErrorRecord not in pod.log.records:
         found = [suspect for suspect in found if _counts_while_running(suspect)]
     if fact := pod.suspect():
         # The kubelet knows what happened, and the log to which rank.
@@ -117,7 +118,7 @@ def _suspects_of(pod: Pod) -> list[Suspect]:
         len(found) == 1
         and found[0].weight == Weight.BARE_EXIT
         and pod.exit_code == 137
-        and not pod.log.latest.get("stop")
+        and not pod.log.latest(StopRecord)
     ):
         found = [Suspect(Reason.HOST_OUT_OF_MEMORY, Weight.FATAL_SIGNAL, evidence=["the container ended with SIGKILL"])]
     return [_with_rank(suspect, pod) for suspect in found]
@@ -125,7 +126,7 @@ def _suspects_of(pod: Pod) -> list[Suspect]:
 
 def _with_rank(suspect: Suspect, pod: Pod) -> Suspect:
     """A line without a prefix is put down to the rank that the launcher saw fail, or the only one that is stuck."""
-    idle = pod.log.latest.get("idle")
+    idle = pod.log.latest(IdleRecord)
     ranks = {exit_.rank for exit_ in pod.log.exits if exit_.first and exit_.rank is not None}
     ranks = ranks or {state.rank for state in (idle.ranks if idle else ()) if not state.waiting}
     return dataclasses.replace(suspect, rank=ranks.pop()) if suspect.rank is None and len(ranks) == 1 else suspect

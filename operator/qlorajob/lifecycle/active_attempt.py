@@ -10,6 +10,7 @@ from qlorajob.diagnosis import redaction, verdict
 from qlorajob.lifecycle import assess, facts, outcomes, remedies, teardown
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob.lifecycle.model import POLL, Action, Decision, Observed, StartAttempt
+from qlorajob_supervisor.protocol.records import DroppedFastPath, ProgressRecord
 
 _LONGEST_POLL = timedelta(minutes=1)
 _MOST_DROPPED = 16
@@ -84,11 +85,11 @@ def _stop(spec: Spec, status: Status, observed: Observed, now: datetime) -> Deci
 
 def _with_progress(status: Status, observed: Observed) -> Status:
     last = status.attempts[-1]
-    records = [record for pod in observed.pods for record in pod.log.latest.values()]
-    corrections = [*status.corrections, *(name for record in records for name in record.corrections)]
+    records = [record for pod in observed.pods for record in pod.log.records.values()]
+    corrections = [*status.corrections, *(name for record in records for name in record.corrections or ())]
     status = status.changed(corrections=list(dict.fromkeys(corrections)))
     status = status.with_last_attempt(pods_seen=sorted({*last.pods_seen, *(pod.index for pod in observed.pods)}))
-    reports = (record for record in records if record.kind == "progress")
+    reports = (record for record in records if isinstance(record, ProgressRecord))
     report = max(reports, key=lambda report: (report.step, report.checkpoint_step or 0), default=None)
     if report is None or report.step < (last.last_step or 0):
         return status
@@ -104,7 +105,7 @@ def _with_progress(status: Status, observed: Observed) -> Status:
     )
 
 
-def _cleaned(dropped: list[DroppedOptimisation]) -> list[DroppedOptimisation]:
+def _cleaned(dropped: list[DroppedFastPath]) -> list[DroppedOptimisation]:
     """A reason may quote a library's error."""
     return [
         DroppedOptimisation(name=redaction.clean(each.name, 64), reason=redaction.clean(each.reason, 256))

@@ -8,11 +8,11 @@ from qlorajob.api.spec import Spec
 from qlorajob.api.status import Attempt
 from qlorajob.diagnosis import hangs, verdict
 from qlorajob.diagnosis.pods import Pod, start_obstacle
-from qlorajob.diagnosis.records import Record
 from qlorajob.diagnosis.suspects import Suspect, Weight
 from qlorajob.diagnosis.verdict import Verdict
 from qlorajob.lifecycle.model import Observed
 from qlorajob.lifecycle.remedies import NODE_FAULTS
+from qlorajob_supervisor.protocol.records import CompleteRecord, IdleRecord
 
 # A victim's pod can end before the culprit's has said anything.
 _WAIT_FOR_THE_CULPRIT = timedelta(seconds=6)
@@ -35,7 +35,7 @@ class Running:
 
 @dataclass(frozen=True)
 class Succeeded:
-    completion: Record | None
+    completion: CompleteRecord | None
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def assess(spec: Spec, attempt: Attempt, observed: Observed, now: datetime) -> S
     if gone or any(pod.failed for pod in pods):
         return _failed(pods, gone, now)
     if len(completed) == spec.distributed.pods and not any(pod.alive for pod in pods):
-        completion = next((pod.log.latest["complete"] for pod in pods if "complete" in pod.log.latest), None)
+        completion = next(filter(None, (pod.log.latest(CompleteRecord) for pod in pods)), None)
         if spec.script or completion:
             return Succeeded(completion)
         detail = "the pods ended without the trainer's completion record"
@@ -90,7 +90,7 @@ def lead_pod(pods: list[Pod]) -> Pod | None:
 def needs_every_log(attempt: Attempt, observed: Observed) -> bool:
     leader = lead_pod(observed.pods)
     in_trouble = any(pod.failed for pod in observed.pods) or bool(_gone(attempt, observed))
-    return in_trouble or bool(leader and "idle" in leader.log.latest)
+    return in_trouble or bool(leader and IdleRecord in leader.log.records)
 
 
 def _gone(attempt: Attempt, observed: Observed) -> set[int]:

@@ -7,10 +7,10 @@ from qlorajob.api.spec import Spec
 from qlorajob.api.status import Failure, Phase, Remedies, Result, Status
 from qlorajob.diagnosis import verdict
 from qlorajob.diagnosis.pods import Pod
-from qlorajob.diagnosis.records import Record
 from qlorajob.diagnosis.suspects import Suspect, Weight
 from qlorajob.lifecycle import facts, remedies, retries
 from qlorajob.lifecycle.conditions import with_phase
+from qlorajob_supervisor.protocol.records import CompleteRecord
 
 
 def active_seconds(status: Status, now: datetime) -> int:
@@ -26,7 +26,7 @@ def close_attempt(status: Status, now: datetime, failure: Failure | None = None)
     return status.with_last_attempt(end_time=now, pods_seen=[], queued=None, failure=failure)
 
 
-def succeed(spec: Spec, status: Status, completion: Record | None, now: datetime) -> Status:
+def succeed(spec: Spec, status: Status, completion: CompleteRecord | None, now: datetime) -> Status:
     status = close_attempt(status, now).changed(
         result=Result.model_validate(completion.to_wire()) if completion else None
     )

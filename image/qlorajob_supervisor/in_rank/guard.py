@@ -93,14 +93,14 @@ class Guard(importlib.abc.MetaPathFinder):
             if device_map is not None and module.is_deepspeed_zero3_enabled():
                 options["device_map"] = None
                 self._report("DeviceMapRemoved")
-            elif device_map is not None and self._has_peers and self._strays(device_map):
+            elif device_map is not None and self._has_peers and self._uses_another_gpu(device_map):
                 options["device_map"] = {"": self._local_rank if self._has_gpus else "cpu"}
                 self._report("DeviceMapCorrected")
             return load(*arguments, **options)
 
         module.PreTrainedModel.from_pretrained = classmethod(on_own_device)
 
-    def _strays(self, device_map: Any) -> bool:
+    def _uses_another_gpu(self, device_map: Any) -> bool:
         """Whether it reaches for a GPU that is not this rank's. A model put on the CPU is there on purpose."""
         if device_map in _AUTOMATIC_MAPS:
             return True

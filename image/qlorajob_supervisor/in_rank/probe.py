@@ -9,12 +9,13 @@ import time
 import traceback
 from typing import Any, Counter
 
-from qlorajob_supervisor import flight_recorder, stacks
+from qlorajob_supervisor import stacks
+from qlorajob_supervisor.in_rank import flight_recorder
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.messages import Heartbeat
 from qlorajob_supervisor.protocol.records import ProgressRecord
 
-_BEAT_SECONDS = 0.5
+_HEARTBEAT_SECONDS = 0.5
 _REPORT_EVERY_SECONDS = 1.0
 _WATCH_FORWARD_AFTER_SECONDS = 2.0
 _MAX_FRAMES = 80
@@ -41,8 +42,8 @@ class Probe(threading.Thread):
                 self._count_steps_once_torch_is_loaded()
             elif self._forward_hook is None and time.monotonic() - self._worked_at > _WATCH_FORWARD_AFTER_SECONDS:
                 self._watch_for_one_forward_pass()
-            self._beat()
-            time.sleep(_BEAT_SECONDS if self._counts_steps else _BEAT_SECONDS / 5)
+            self._send_heartbeat()
+            time.sleep(_HEARTBEAT_SECONDS if self._counts_steps else _HEARTBEAT_SECONDS / 5)
 
     def report_last_step(self) -> None:
         steps = self._steps
@@ -50,7 +51,7 @@ class Probe(threading.Thread):
             self._reported_steps, self._reported_at = steps, time.monotonic()
             channel.send(ProgressRecord(step=steps, made_at=self._stepped_at))
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         walked = traceback.walk_stack(frame) if frame else ()
         stack = [stacks.Frame(at.f_code.co_filename, line or 0, at.f_code.co_name) for at, line in walked]
