@@ -1,4 +1,4 @@
-"""Run as `python3 FOLDER`, so that the job's PYTHONPATH stays as its image has it."""
+"""Starts the supervisor. The pod runs it as `python3 FOLDER`, so that PYTHONPATH stays as the job's image has it."""
 
 import sys
 from pathlib import Path

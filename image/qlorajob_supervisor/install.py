@@ -1,4 +1,4 @@
-"""Copies the supervisor into the folder given. Each pod's init container runs this."""
+"""Copies the supervisor into the given folder. Each pod's init container runs this, to share it with the job's."""
 
 import shutil
 import sys

@@ -1,4 +1,4 @@
-"""What the operator tells the supervisor to start."""
+"""Defines launch.json, in which the operator tells the supervisor what to start."""
 
 from __future__ import annotations
 
@@ -12,17 +12,22 @@ POD_INDEX = "{podIndex}"
 
 @dataclass(frozen=True)
 class Launch:
+    """The contents of launch.json."""
+
     launcher: list[str]
-    """Python's arguments, with POD_INDEX in place of the pod's index."""
+    """Python's arguments for starting the launcher, with POD_INDEX in place of the pod's index."""
     script: str | None
-    """None runs the built-in trainer."""
+    """The path of the user's script, or None for the built-in trainer."""
     arguments: list[str]
     environment: dict[str, str]
     gpus: int
+    """The number of GPUs in each pod."""
     ranks: int
+    """The number of ranks in each pod."""
     stall_timeout_seconds: int
     grace_period_seconds: int
     guard: bool = False
+    """Whether to correct the script's settings that cannot work on several ranks."""
     version: int = 1
 
     def to_json(self) -> str:
@@ -30,6 +35,7 @@ class Launch:
 
     @classmethod
     def read(cls, folder: str) -> Launch:
+        """Read launch.json from the config folder."""
         fields = json.loads(Path(folder, LAUNCH_FILE).read_text(encoding="utf-8"))
-        # A retry keeps its first supervisor, which may be older than the operator that wrote the file.
+        # Unknown fields are ignored, because a retry's supervisor may be older than the operator that wrote the file.
         return cls(**{name: value for name, value in fields.items() if name in cls.__dataclass_fields__})

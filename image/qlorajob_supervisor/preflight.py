@@ -1,4 +1,4 @@
-"""What must hold before the launcher starts, for the built-in trainer and for scripts alike."""
+"""Prepares the launcher's environment and checks the GPUs, for the built-in trainer and for scripts alike."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _COUNT_GPUS_SECONDS = 300
 
 
 def environment(launch: Launch, config_folder: str, state: Path) -> dict[str, str]:
+    """Return the environment variables for the launcher and its ranks."""
     variables = {
         "PYTHONUNBUFFERED": "1",
         # Otherwise torchrun kills a script 30 seconds into its last checkpoint.
@@ -39,7 +40,7 @@ def environment(launch: Launch, config_folder: str, state: Path) -> dict[str, st
 
 
 def require_gpus(count: int, variables: dict[str, str]) -> None:
-    """Left alone, transformers would train on the CPU without a word."""
+    """Raise `Diagnosed` unless torch sees `count` GPUs. Without this check, transformers would silently use the CPU."""
     try:
         asked = subprocess.run(
             [sys.executable, "-c", _COUNT_GPUS],

@@ -1,4 +1,4 @@
-"""The processes below the supervisor, as /proc shows them."""
+"""Finds, signals and reaps the processes below the supervisor, through /proc."""
 
 from __future__ import annotations
 
@@ -15,22 +15,25 @@ _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class ProcessUsage(NamedTuple):
+    """The CPU time that a process has used and the bytes that it has read and written, since it started."""
+
     cpu_seconds: float
     io_bytes: int
 
 
 def adopt_orphans() -> None:
-    """PID 1 does anyway. Outside a pod this keeps a dead launcher's ranks within reach."""
+    """Become the parent of orphaned descendants, as PID 1 is, so that a dead launcher's ranks can still be killed."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def stop_with_parent() -> None:
-    """Outside a pod, a `qlorajob run` that is killed must not leave a training behind."""
+    """Ask for SIGTERM when the parent dies, so that a killed `qlorajob run` leaves no training behind."""
     if os.getpid() != 1:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
 
 
 def descendants() -> dict[int, ProcessUsage]:
+    """Return the usage of every process below this one, by process id."""
     children: dict[int, list[tuple[int, float]]] = {}
     for stat in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
@@ -55,13 +58,14 @@ def _io_bytes(pid: int) -> int:
 
 
 def send_signal(pids: Iterable[int], number: int = signal.SIGKILL) -> None:
+    """Signal each of the processes that still exists."""
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
 
 
 def reap() -> dict[int, int]:
-    """The exit codes of the children that have ended, by process id, as a shell would give them."""
+    """Collect the children that have ended, and return their exit codes by process id, as a shell would give them."""
     codes = {}
     with contextlib.suppress(ChildProcessError):
         while True:

@@ -1,4 +1,4 @@
-"""What the launcher starts for each rank."""
+"""The script that the launcher starts for each rank. It imports the supervisor without leaving it on `sys.path`."""
 
 import sys
 from pathlib import Path

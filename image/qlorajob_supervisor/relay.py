@@ -1,4 +1,8 @@
-"""Passes the job's output on to the pod's log, and remembers the lines that a flood could push out of reach."""
+"""Copies the job's output to the pod's log, with secrets masked.
+
+The operator reads only the end of a log. The relay therefore remembers the lines that look like errors, so that the
+supervisor can repeat those that later output has pushed out of reach.
+"""
 
 from __future__ import annotations
 
@@ -18,18 +22,22 @@ _LONGEST_HELD_LINE = 65_536
 _TRACEBACK_WORDS = (b'file "', b"traceback (", b"above exception")
 _SUSPECT_WORDS = (*_TRACEBACK_WORDS, *keywords.SEVERE_WORDS, *keywords.OTHER_WORDS)
 _KEPT_LINES = 60
-# Half of what the operator reads, so that every line is in its tail or in the excerpt.
+# These are half of what the operator reads, so that every error line is either in its tail or in the excerpt.
 _LINES_IN_REACH = 1000
 _BYTES_IN_REACH = 2**18
 
 
 class _SuspectLine(NamedTuple):
+    """A line that looks like an error, and its position in the log."""
+
     text: bytes
     lines_before: int
     bytes_before: int
 
 
 class Relay:
+    """Writes the job's output and the supervisor's records to the pod's log."""
+
     def __init__(self, log: BinaryIO) -> None:
         self._log = log
         values = (value.strip() for name, value in os.environb.items() if _SECRET_NAME.search(os.fsdecode(name)))
@@ -44,7 +52,7 @@ class Relay:
         self._templates: set[bytes] = set()
 
     def feed(self, output: bytes) -> None:
-        """An unfinished line is held until `flush`, so that a secret is not cut in two before it is masked."""
+        """Pass on some output. An unfinished line is held back, so that a secret is not cut in two before masking."""
         output = self._held + output
         end = max(output.rfind(b"\n"), output.rfind(b"\r")) + 1
         if len(output) - end > _LONGEST_HELD_LINE:
@@ -53,28 +61,32 @@ class Relay:
         self._pass_on(output[:end])
 
     def flush(self) -> None:
+        """Pass on the unfinished line that is being held back."""
         held, self._held = self._held, b""
         self._pass_on(held)
 
     def write_record(self, record: records.Record) -> None:
+        """Write a record on a line of its own."""
         self._write(b"\n" * self._mid_line + self.mask(records.encode(record)))
 
     def write_note(self, text: bytes) -> None:
-        """The supervisor's own words for a human reader. They are no sign of an error."""
+        """Write the supervisor's own text for a human reader. It is never taken for an error."""
         self._write(b"\n" * self._mid_line + self.mask(text.replace(_MARK, b"")))
 
     def mask(self, content: bytes) -> bytes:
+        """Replace the values of secret environment variables."""
         for secret in self._secrets:
             content = content.replace(secret, b"[redacted]")
         return content
 
     def forget_suspects(self) -> None:
-        """The run has survived them."""
+        """Forget the error lines so far, because the run has made progress after them."""
         self._first.clear()
         self._last.clear()
         self._templates.clear()
 
     def buried_suspects(self) -> list[str]:
+        """Return the error lines that are now too far from the end of the log for the operator to read."""
         return [
             suspect.text.decode(errors="replace")
             for suspect in (*self._first, *self._last)
@@ -91,6 +103,7 @@ class Relay:
         self._write(output)
 
     def _remember_suspects(self, output: bytes) -> None:
+        """Keep the first and the last error lines. Of lines that differ only in their digits, one is enough."""
         for number, line in enumerate(output.splitlines()):
             template = line[:400].lower().translate(None, b"0123456789")
             if template in self._templates or not any(word in template for word in _SUSPECT_WORDS):
@@ -106,6 +119,6 @@ class Relay:
         self._lines += content.count(b"\n")
         self._bytes += len(content)
         self._mid_line = not content.endswith(b"\n")
-        with contextlib.suppress(OSError):  # with its log gone, the pod must still stop its ranks
+        with contextlib.suppress(OSError):  # the pod must still stop its ranks if its log is gone
             self._log.write(content)
             self._log.flush()

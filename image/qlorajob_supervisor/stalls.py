@@ -1,4 +1,4 @@
-"""Says in the log when a pod has gone quiet, where each of its ranks is, and when it works again."""
+"""Reports in the log when a pod has gone idle, where each of its ranks is, and when it works again."""
 
 from __future__ import annotations
 
@@ -14,17 +14,20 @@ _FIRST_REPORT_SECONDS = 10
 _REPORT_EVERY_SECONDS = 60
 _STALE_STACK_SECONDS = 3
 _DUMP_SECONDS = 0.5
-# After a fatal error the other ranks can still finish their pass. Any more work, and the error was survived.
+# After a fatal error the other ranks can still finish their pass. Work for longer shows that it was not fatal.
 _WORK_AFTER_ERROR_SECONDS = 15
 
 
 class StallReporter:
+    """Writes the idle and active records, and dumps the stacks of ranks that are stuck."""
+
     def __init__(self, activity: ActivityMonitor, relay: Relay, state: Path, timeout_seconds: int) -> None:
         self._activity, self._relay, self._state, self._timeout = activity, relay, state, timeout_seconds
         self._reported_seconds = 0.0
         self._reported_since = 0.0
 
     def check(self, ranks: list[RankState], now: float) -> None:
+        """Write the records that are due. A pod that stays idle is reported every minute, and at the stall timeout."""
         if self._reported_seconds and self._activity.active_at != self._reported_since:
             self._reported_seconds = 0
             self._relay.write_record(records.ActiveRecord())
@@ -48,12 +51,13 @@ class StallReporter:
         self._reported_seconds, self._reported_since = seconds, self._activity.active_at
 
     def _dump(self, ranks: list[RankState]) -> None:
+        """Ask ranks for the stacks of all their threads, and copy them to the log."""
         # Only a rank that could open its file has a handler; the signal would kill any other.
         files = {rank.pid: dumps.file_of(rank.pid, self._state) for rank in ranks}
         files = {pid: file for pid, file in files.items() if file.exists()}
         if not files:
             return
-        # Aimed at the probe's thread: on the main one, the signal would cut short the call that it is in.
+        # The signal goes to the probe's thread, because it would interrupt the main thread's system call.
         processes.send_signal((rank.probe_thread for rank in ranks if rank.pid in files), dumps.SIGNAL)
         time.sleep(_DUMP_SECONDS)
         for rank in (rank for rank in ranks if rank.pid in files):

@@ -24,13 +24,15 @@ from qlorajob_supervisor.stalls import StallReporter
 
 _TICK_SECONDS = 0.1
 _SAMPLE_SECONDS = 1.0
-# After one rank has failed, how long the others and then the launcher get to say their last words.
+# After one rank has failed, the other ranks and then the launcher each get this long to print their errors and exit.
 _EXIT_GRACE_SECONDS = 4.0
 _TERMINATION_MESSAGE_BYTES = 4096
 _RECORDS_WITH_CORRECTIONS = (records.GuardRecord, records.ProgressRecord, records.ExitRecord)
 
 
 class Supervisor:
+    """Runs one pod's launcher from start to exit."""
+
     def __init__(self, config_folder: str, state: Path, abort_file: Path | None) -> None:
         self._launch = Launch.read(config_folder)
         self._environment = preflight.environment(self._launch, config_folder, state)
@@ -51,6 +53,7 @@ class Supervisor:
         self._kill_ranks_at = self._kill_all_at = float("inf")
 
     def run(self) -> int:
+        """Check the GPUs, supervise the launcher until it ends, and return the pod's exit code."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         processes.adopt_orphans()
@@ -66,12 +69,12 @@ class Supervisor:
             inbox.bind(str(self._state / channel.SOCKET_FILE))
             inbox.setblocking(False)
             code = self._supervise(inbox)
-        # A Job whose evicted pods exit 0 counts as complete.
+        # A stopped pod must not exit with 0, or Kubernetes would count its Job as complete.
         stopped_early = records.StopRecord in self._latest and records.CompleteRecord not in self._latest
         return code or (channel.STOPPED_EXIT_CODE if stopped_early else 0)
 
     def close(self, code: int) -> bytes:
-        """Repeats what matters where any tail of the log will hold it, and returns the termination message."""
+        """Repeat the most important records at the very end of the log, and return the pod's termination message."""
         if code and (buried := self._relay.buried_suspects()):
             self._emit(records.ExcerptRecord(lines=buried))
         latest = self._latest.get
@@ -84,6 +87,7 @@ class Supervisor:
         return self._relay.mask(records.fit([ending, *repeated], _TERMINATION_MESSAGE_BYTES - 128))
 
     def _supervise(self, inbox: socket.socket) -> int:
+        """Start the launcher and serve it until it exits. Then kill whatever is left, and return its exit code."""
         arguments = [str(self._pod_index) if word == POD_INDEX else word for word in self._launch.launcher]
         launcher = subprocess.Popen(
             [sys.executable, *arguments],
@@ -115,7 +119,11 @@ class Supervisor:
         return code
 
     def _read(self, inbox: socket.socket, output: int) -> bool:
-        """Messages first: a step must not appear after an error that came later, as if the run had survived it."""
+        """Handle the waiting messages and output, and return whether there was any output.
+
+        Messages are handled first. A step that was logged after a later error would look as if the run had survived the
+        error.
+        """
         try:
             text = os.read(output, 2**20)
         except BlockingIOError:
@@ -131,6 +139,7 @@ class Supervisor:
         return bool(text)
 
     def _on_message(self, delivery: channel.Delivery) -> None:
+        """Act on one message from a rank."""
         message, now = delivery.message, time.monotonic()
         if isinstance(message, messages.Heartbeat) and delivery.pid not in self._ranks:
             self._ranks[delivery.pid] = RankState(delivery.rank, delivery.pid, now, message.thread)
@@ -160,6 +169,7 @@ class Supervisor:
             self._emit(message)
 
     def _on_progress(self, progress: records.ProgressRecord) -> None:
+        """Log the progress of the pod's first rank."""
         # A script's step is reported late. One made before an error is no sign that the run survived it.
         is_stale = progress.made_at is not None and progress.made_at < self._relay.suspect_at
         self._emit(replace(progress, made_at=None, repeated=is_stale or None))
@@ -167,24 +177,29 @@ class Supervisor:
             self._relay.forget_suspects()
 
     def _sample(self, now: float) -> None:
+        """Look at the processes, to find ranks that have died and to tell whether the pod is idle."""
         self._relay.flush()
         usage = processes.descendants()
         for rank in self._ranks.values():
             if not rank.ended and rank.pid not in usage:
                 rank.ended = True
-        # A rank that died without a word may have left through os._exit(0). The launcher knows.
+        # A rank that ended without a message may have called os._exit(0). It failed if the launcher stops the rest.
         if self._launcher_is_stopping and any(rank.ended for rank in self._ranks.values()):
             self._schedule_kill(now)
         self._activity.sample(usage, self._ranks, now)
         self._stalls.check(sorted(self._ranks.values(), key=lambda rank: rank.number), now)
 
     def _schedule_kill(self, now: float) -> None:
-        """A failed rank can hang on its way out, and so can its peers, with the GPUs still held."""
+        """Set the times at which to kill the ranks and then everything else, after a rank has failed.
+
+        A failed rank can hang on its way out, and so can its peers, while they still hold the GPUs.
+        """
         if records.StopRecord not in self._latest:
             self._kill_ranks_at = min(self._kill_ranks_at, now + _EXIT_GRACE_SECONDS)
             self._kill_all_at = min(self._kill_all_at, now + 2 * _EXIT_GRACE_SECONDS)
 
     def _stop_if_due(self, launcher_pid: int, now: float) -> None:
+        """Act on a signal or an abort request, and kill the processes whose time is up."""
         if self._signal and not self._is_stopping:
             self._is_stopping = True
             self._emit(records.StopRecord(why="signal", signal=self._signal, rank=self._first_rank))
@@ -216,6 +231,7 @@ class Supervisor:
         self._signal = number
 
     def _emit(self, record: records.Record) -> records.Record:
+        """Add the time to a record, write it to the log and remember it as the latest of its kind."""
         record = replace(record, time=round(time.time(), 3))
         if self._corrections and isinstance(record, _RECORDS_WITH_CORRECTIONS):
             record = replace(record, corrections=list(self._corrections))
@@ -225,6 +241,7 @@ class Supervisor:
 
 
 def main() -> int:
+    """Run the supervisor from the command line, and return the pod's exit code."""
     parser = argparse.ArgumentParser(prog="qlorajob_supervisor", description=__doc__)
     parser.add_argument("config_folder")
     parser.add_argument("--abort-file", type=Path, help="stop at once, saving nothing, when this file has content")

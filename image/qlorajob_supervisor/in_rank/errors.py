@@ -19,6 +19,7 @@ def describe(error: BaseException) -> ErrorRecord:
 
 
 def drop_wrapper_frames(error: BaseException) -> None:
+    """Remove the supervisor's frames from the start of a traceback, so that it prints as it would without it."""
     while error.__traceback__ and not stacks.without_wrapper(_frames(error)[:1]):
         error.__traceback__ = error.__traceback__.tb_next
 
@@ -29,7 +30,7 @@ def _frames(error: BaseException) -> list[stacks.Frame]:
 
 
 def _summary(error: BaseException, depth: int = 1) -> list[str]:
-    """A short traceback in Python's own format, so that one reader serves records and plain logs."""
+    """Return a short traceback in Python's own format, so that the operator parses records and plain logs alike."""
     earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     lines = []
     if earlier is not None and depth < _MAX_CHAIN:

@@ -11,6 +11,7 @@ import sys
 
 
 def has_unfinished_collective() -> bool:
+    """Return whether NCCL has a collective that this rank has started and that has not completed."""
     try:
         dump = sys.modules["torch._C._distributed_c10d"]._dump_nccl_trace_json(includeCollectives=False)
         groups = json.loads(dump)["pg_status"].values()

@@ -1,6 +1,7 @@
-"""Corrects, in a user's script, the settings that cannot work on several ranks. Each change is reported.
+"""Corrects the settings in a user's script that cannot work on several ranks, and reports each correction.
 
-A library is patched when the script imports it: importing it here would come before the variables that a script sets.
+A library is patched when the script imports it. Importing it any earlier would be before the script has set the
+environment variables that the library reads.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
 
 class Guard(importlib.abc.MetaPathFinder):
+    """An import hook that patches torch and transformers as they are imported."""
+
     def __init__(self, has_gpus: bool) -> None:
         self._local_rank = int(os.environ.get("LOCAL_RANK", "0"))
         self._has_gpus, self._has_peers = has_gpus, int(os.environ.get("WORLD_SIZE", "1")) > 1
@@ -33,6 +36,7 @@ class Guard(importlib.abc.MetaPathFinder):
         }
 
     def find_spec(self, name: str, *_: Any) -> Any:
+        """Find a module as usual, and arrange for its patch to be applied once it has been executed."""
         patch = self._patches.pop(name, None)
         if patch is None:
             return None
@@ -51,7 +55,7 @@ class Guard(importlib.abc.MetaPathFinder):
         return spec
 
     def _bind_device(self, torch: Any) -> None:
-        """Otherwise "cuda" means the first GPU on every rank. A script's own set_device comes later, and wins."""
+        """Make "cuda" mean this rank's GPU, and not the first. A script's own `set_device` comes later, and wins."""
 
         def bind() -> None:
             if self._local_rank < torch.cuda.device_count():
@@ -62,6 +66,7 @@ class Guard(importlib.abc.MetaPathFinder):
             torch.cuda._lazy_call(bind)
 
     def _notice_ddp(self, module: Any) -> None:
+        """Record when the script wraps a model in DistributedDataParallel."""
         initialise = module.DistributedDataParallel.__init__
 
         @functools.wraps(initialise)
@@ -72,6 +77,7 @@ class Guard(importlib.abc.MetaPathFinder):
         module.DistributedDataParallel.__init__ = noticing
 
     def _correct_checkpointing(self, module: Any) -> None:
+        """Use non-reentrant checkpointing under DDP, which the reentrant kind breaks."""
         checkpoint = module.checkpoint
 
         @functools.wraps(checkpoint)
@@ -85,6 +91,7 @@ class Guard(importlib.abc.MetaPathFinder):
             module.checkpoint = non_reentrant
 
     def _correct_device_map(self, module: Any) -> None:
+        """Load a model on this rank's own device, or with no device map under ZeRO-3."""
         load = module.PreTrainedModel.from_pretrained.__func__
 
         @functools.wraps(load)
@@ -101,7 +108,7 @@ class Guard(importlib.abc.MetaPathFinder):
         module.PreTrainedModel.from_pretrained = classmethod(on_own_device)
 
     def _uses_another_gpu(self, device_map: Any) -> bool:
-        """Whether it reaches for a GPU that is not this rank's. A model put on the CPU is there on purpose."""
+        """Return whether a device map may use another rank's GPU. A model put on the CPU is there on purpose."""
         if device_map in _AUTOMATIC_MAPS:
             return True
         devices = {str(device) for device in (device_map.values() if isinstance(device_map, dict) else [device_map])}

@@ -24,6 +24,7 @@ _SETTLE_SECONDS = 0.25
 
 
 def main() -> None:
+    """Run one rank, with the probe and the guard in place."""
     launch = Launch.read(os.environ[channel.CONFIG_VARIABLE])
     faulthandler.enable(all_threads=False)
     # gloo's threads need the GIL to free a finished collective, and abort the process if Python is shutting down by
@@ -53,6 +54,7 @@ def main() -> None:
 
 
 def _run(script: str | None) -> None:
+    """Run the user's script, or the built-in trainer if there is none."""
     if script is None:
         _forget_this_package()
         runpy.run_module("qlorajob_trainer", run_name="__main__", alter_sys=True)

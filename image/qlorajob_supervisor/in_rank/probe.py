@@ -1,4 +1,4 @@
-"""Runs inside each rank and tells the supervisor whether it is working. It changes nothing that the rank computes."""
+"""Tells the supervisor whether a rank is working. It changes nothing that the rank computes."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _MAX_FRAMES = 80
 
 
 class Probe(threading.Thread):
+    """A thread that counts the rank's optimizer steps and sends a heartbeat with the main thread's stack."""
+
     def __init__(self, reports_steps: bool) -> None:
         super().__init__(name="qlorajob-probe", daemon=True)
         self._reports_steps = reports_steps
@@ -37,7 +39,7 @@ class Probe(threading.Thread):
 
     def run(self) -> None:
         while True:
-            # Importing torch here would come before the variables that a script sets for it.
+            # torch is not imported here, because the script may first set variables that torch reads.
             if not self._counts_steps:
                 self._count_steps_once_torch_is_loaded()
             elif self._forward_hook is None and time.monotonic() - self._worked_at > _WATCH_FORWARD_AFTER_SECONDS:
@@ -46,6 +48,7 @@ class Probe(threading.Thread):
             time.sleep(_HEARTBEAT_SECONDS if self._counts_steps else _HEARTBEAT_SECONDS / 5)
 
     def report_last_step(self) -> None:
+        """Send a script's newest step, if it has not been sent. The built-in trainer reports its own."""
         steps = self._steps
         if self._reports_steps and steps > self._reported_steps:
             self._reported_steps, self._reported_at = steps, time.monotonic()
@@ -77,7 +80,10 @@ class Probe(threading.Thread):
         self._stepped_at = self._worked_at
 
     def _watch_for_one_forward_pass(self) -> None:
-        """Evaluation makes no steps. The hook removes itself, as a lasting one would slow every module's call."""
+        """Count the next forward pass as work, since an evaluation makes no optimizer steps.
+
+        The hook removes itself, because a lasting one would slow down every call of a module.
+        """
         modules = sys.modules["torch.nn.modules.module"]
         if "torch._inductor.compile_fx" not in sys.modules:  # a new global hook would recompile a compiled model
             self._forward_hook = modules.register_module_forward_pre_hook(self._on_forward)

@@ -1,1 +1,1 @@
-"""The typed records, and the channel that carries them from a rank to its supervisor."""
+"""What ranks, the supervisor and the operator say to each other: messages, records and the channel for them."""

@@ -28,6 +28,7 @@ class Message:
 
 
 def camel_case(name: str) -> str:
+    """Return the JSON key for a field's name."""
     return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 

@@ -69,7 +69,7 @@ class Plan(Model):
     """The version of the file that this plan was read from. `to_json` derives the one that it writes."""
     owner: Owner
     model: str
-    """A repository on the hub, or a folder."""
+    """The base model, which is a repository on the hub or a folder."""
     model_is_folder: bool
     model_revision: str | None = None
     chat_template: str | None = None

@@ -1,9 +1,11 @@
-"""The values of `status.failure.reason` that code gives by name. diagnosis/causes.toml has them all."""
+"""Names the values of `status.failure.reason` that the code refers to. diagnosis/causes.toml lists all of them."""
 
 from enum import StrEnum
 
 
 class Reason(StrEnum):
+    """A root cause of failure that the operator or the trainer gives by name."""
+
     INVALID_SPEC = "InvalidSpec"
     OUTPUT_CONFLICT = "OutputConflict"
     DEVICE_MAP_MISMATCH = "DeviceMapMismatch"

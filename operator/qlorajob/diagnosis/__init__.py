@@ -1,5 +1,6 @@
-"""From logs, pod states and events to one failure.
+"""Finds the root cause of a failed attempt in its pods' logs, states and events.
 
-bytes -> `skim` -> `lines` -> `log` (structure) -> `suspects` (one pod) -> `verdict` (all pods). `causes.toml` is the
-catalogue that `catalogue` matches against.
+A log passes through `skim` (which shortens it), `lines` (which cleans each line), `log` (which parses it), `suspects`
+(which lists one pod's possible causes) and `verdict` (which chooses among those of all pods). The known causes are in
+causes.toml, and `catalogue` matches text against them.
 """

@@ -1,4 +1,4 @@
-"""Loads causes.toml and matches text against it."""
+"""Loads the known causes from causes.toml, and matches error messages and stack frames against them."""
 
 import functools
 import itertools
@@ -20,27 +20,35 @@ _LONGEST_GAP = 240
 
 
 class Then(StrEnum):
+    """What the operator does after an attempt has failed for a cause."""
+
     FAIL = "fail"
     RETRY = "retry"
-    """Unless it comes again at the same step, which shows that it is the job's own."""
+    """Retry, unless the cause comes again at the same step, which shows that the job itself is at fault."""
     RETRY_ALWAYS = "retry always"
     RETRY_ONCE = "retry once"
     RESUME = "resume"
-    """Not counted against maxRetries."""
+    """Start another attempt, without counting it against `maxRetries`."""
     WAIT = "wait"
+    """Keep waiting for the pods to start, until the start timeout."""
 
 
 class Depth(StrEnum):
+    """How likely a cause is to be the root of a failure, and not the effect of another."""
+
     ROOT = "root"
     SHALLOW = "shallow"
-    """Named only where no deeper cause shows."""
+    """It is named only where no deeper cause shows."""
     SHARED = "shared"
-    """A rank whose peer has died can report it too."""
+    """It can be a root cause, but a rank whose peer has died reports it too."""
     SYMPTOM = "symptom"
+    """It follows from another rank's failure, so it is named only where no pod shows a cause."""
 
 
 @dataclass(frozen=True)
 class Cause:
+    """One entry of causes.toml, whose header explains the fields."""
+
     reason: str
     summary: str
     fix: str
@@ -56,12 +64,13 @@ class Cause:
 
 @functools.cache
 def causes() -> dict[str, Cause]:
+    """Return every known cause by its reason, in the order of causes.toml."""
     entries = tomllib.loads(Path(__file__).with_name("causes.toml").read_text(encoding="utf-8"))
     return {reason: Cause(reason, **entry) for reason, entry in entries.items()}
 
 
 def by_words(text: str, signatures: Signatures) -> Cause | None:
-    """The first cause in the catalogue with a phrase in `text`."""
+    """Return the first cause that has a phrase of the given kind in `text`."""
     normalised = _normalise(text)
     for phrase, cause in _phrases(signatures):
         if phrase[0] in normalised and _contains(normalised, phrase):
@@ -70,6 +79,7 @@ def by_words(text: str, signatures: Signatures) -> Cause | None:
 
 
 def by_frames(frames: Iterable[Frame]) -> Cause | None:
+    """Return the cause that the first recognised frame points to."""
     for frame in frames:
         place = f"{frame.file}:{frame.function}"
         for cause in causes().values():
@@ -79,12 +89,13 @@ def by_frames(frames: Iterable[Frame]) -> Cause | None:
 
 
 def _normalise(text: str) -> str:
-    """Without spaces, so that neither wrapping nor a library's missing space matters."""
+    """Remove case, spaces and quotes, so that neither line wrapping nor a library's missing space prevents a match."""
     return text.lower().translate(_IGNORED_CHARACTERS)
 
 
 @functools.cache
 def _phrases(signatures: Signatures) -> list[tuple[Phrase, Cause]]:
+    """Expand the choices in each signature, and split each result at its gaps."""
     phrases = []
     for cause in causes().values():
         for signature in getattr(cause, signatures):
@@ -95,6 +106,7 @@ def _phrases(signatures: Signatures) -> list[tuple[Phrase, Cause]]:
 
 
 def _contains(text: str, phrase: Phrase) -> bool:
+    """Return whether the parts of a phrase occur in order, with only short gaps between them."""
     start = -1
     while (start := text.find(phrase[0], start + 1)) >= 0:
         end = start + len(phrase[0])

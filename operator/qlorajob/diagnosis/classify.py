@@ -6,7 +6,7 @@ from qlorajob.diagnosis.catalogue import Cause
 from qlorajob.diagnosis.incidents import Incident, IncidentKind
 from qlorajob_supervisor import stacks
 
-# Code tries these and falls back as a matter of course. One that was being handled says little about what followed.
+# Code catches these routinely to fall back on something else, so one that was being handled explains little.
 _ROUTINELY_HANDLED = {
     "AttributeError",
     "FileNotFoundError",
@@ -20,6 +20,7 @@ _LONGEST_TEXT = 3000
 
 
 def classify(incident: Incident) -> Cause | None:
+    """Return the cause of an incident, or None if nothing in the catalogue matches it."""
     if incident.declared_reason in catalogue.causes():
         return catalogue.causes()[str(incident.declared_reason)]
     if incident.kind is not IncidentKind.EXCEPTION:
@@ -41,17 +42,18 @@ def classify(incident: Incident) -> Cause | None:
 
 
 def guess(incident: Incident) -> Cause | None:
-    """For a line that is no exception, in a failed run that shows nothing better."""
+    """Return a weaker match for a line that is not an exception. It is used when a failed run shows nothing better."""
     marked = incident.kind is IncidentKind.ERROR_LINE
     return catalogue.by_words(_text([incident]), "hints") if marked else classify(incident)
 
 
 def _is_relevant(link: Incident, earlier: Incident) -> bool:
+    """Return whether the earlier exception of a chain says anything about the later one."""
     return link.caused_by_earlier or earlier.type_name not in _ROUTINELY_HANDLED
 
 
 def _misused_standard_library(incident: Incident) -> bool:
-    """`os.environ["X"]` raises inside os.py, but the mistake is its caller's."""
+    """Return whether the user's code called the standard library wrongly, as in `os.environ["MISSING"]`."""
     outside = [frame for frame in incident.frames if "-packages/" in frame.file or stacks.is_users(frame.file)]
     return bool(outside) and stacks.is_users(outside[-1].file)
 

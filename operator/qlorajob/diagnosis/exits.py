@@ -1,4 +1,4 @@
-"""Reads how processes ended from the words of torchrun, accelerate, DeepSpeed, Python and the shell."""
+"""Reads how processes ended from the messages of torchrun, accelerate, DeepSpeed, Python and the shell."""
 
 import dataclasses
 import re
@@ -30,6 +30,8 @@ _SUMMARY_NOISE = re.compile(
 
 
 class ExitReader:
+    """Collects the failed exits that a log mentions, a line at a time."""
+
     def __init__(self) -> None:
         self.exits: list[ProcessExit] = []
         self.launcher_killed_ranks = False
@@ -39,7 +41,7 @@ class ExitReader:
         self._local_ranks: dict[int, int] = {}
 
     def take(self, text: str, rank: int | None, time: float | None) -> bool:
-        """Returns whether `text` belongs to a launcher's summary."""
+        """Read one line, and return whether it belongs to a launcher's summary."""
         if text.startswith(("Failures:", "Root Cause (first", "Other Failures:")):
             self._in_root_cause = text.startswith("Root")
         elif "forcefully exiting via" in text:
@@ -63,7 +65,7 @@ class ExitReader:
         return True
 
     def finish(self) -> list[ProcessExit]:
-        """torchrun names a local rank first, and the global one only in its table."""
+        """Return the exits with global ranks. torchrun gives the global rank only in its closing table."""
         if self._first_global_rank is not None:
             for index, local_rank in self._local_ranks.items():
                 if index < len(self.exits):
@@ -78,11 +80,12 @@ class ExitReader:
 
 
 def _code_in(text: str) -> int | None:
+    """Return the exit code that a line reports, which is negative for a signal."""
     if match := _SHELL.match(text):
         return -_SHELL_SIGNALS[match[1][:3]]
     if "ignal" in text or "SIG" in text:
         if (match := _SIGNAL_NAME.search(text)) and match[1] in signal.Signals.__members__:
-            # "Received SIGTERM" alone is a script's own handler speaking, and it may well go on.
+            # "Received SIGTERM" alone comes from a script's own handler, and the script may well go on.
             return -signal.Signals[match[1]] if "Received" not in match[0] or "death" in text else None
         if match := _SIGNAL_NUMBER.search(text):
             return -int(match[1])

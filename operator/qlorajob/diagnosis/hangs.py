@@ -1,4 +1,4 @@
-"""Finds the rank that the others are waiting for."""
+"""Explains a hang by finding the rank that the others are waiting for."""
 
 import collections
 from collections.abc import Sequence
@@ -11,12 +11,13 @@ from qlorajob_supervisor.protocol.records import IdleRecord, RankSnapshot, Sourc
 
 
 def idle_seconds(pods: Sequence[Pod]) -> int:
-    """For how long no pod has shown any work. One that waits for a peer's download or save is not hung."""
+    """Return for how long every pod has been idle. A pod that waits for a busy peer's download or save is not hung."""
     reports = [pod.log.latest(IdleRecord) for pod in pods if not pod.succeeded and not pod.node_silent]
     return min((report.seconds if report else 0 for report in reports), default=0)
 
 
 def explain(pods: Sequence[Pod]) -> tuple[Pod, Suspect] | None:
+    """Return the pod that is to blame for a hang and the cause, or None if no pod is idle."""
     idle = [(pod, report) for pod in pods if (report := pod.log.latest(IdleRecord))]
     if not idle:
         return None
@@ -45,16 +46,19 @@ def explain(pods: Sequence[Pod]) -> tuple[Pod, Suspect] | None:
 
 
 def _own_frame(rank: RankSnapshot) -> SourceLine | None:
+    """Return the innermost frame of the user's code, or else the innermost of all."""
     own = [frame for frame in rank.stack if stacks.is_users(frame.file)] or rank.stack
     return own[-1] if own else None
 
 
 def _place(rank: RankSnapshot) -> str:
+    """Return the file's name and the line that a rank is at."""
     frame = _own_frame(rank)
     return f"{frame.file.rpartition('/')[2]}:{frame.line}" if frame else "an unknown line"
 
 
 def _describe(rank: RankSnapshot) -> list[str]:
+    """Return the lines of evidence that say where a rank is."""
     own = _own_frame(rank)
     if own is None:
         return [f"rank {rank.rank} {'has ended' if rank.ended else 'does not answer'}"]

@@ -1,4 +1,7 @@
-"""Takes off what terminals, log collectors and launchers put around a line, and restores flattened ones."""
+"""Cleans a log's lines of the prefixes and escapes that terminals, log collectors and launchers add.
+
+It also splits a traceback that has been flattened into one line.
+"""
 
 import json
 import re
@@ -35,13 +38,16 @@ _GLUED = re.compile(r"(?<=[^\s\]:])(?=\[rank\d{1,6}\]:|Traceback \(most recent)"
 
 
 class LogLine(NamedTuple):
+    """One cleaned line, with the rank that its prefix named."""
+
     text: str
     rank: int | None = None
     bar_count: str | None = None
-    """How far a training's progress bar is, where the line is one."""
+    """The count that a training's progress bar shows, if the line is such a bar."""
 
 
 def normalise(raw: str) -> Iterator[LogLine]:
+    """Yield the cleaned lines that one raw line holds."""
     text, rank = _without_prefixes(_ESCAPES.sub("", raw))
     if text.startswith(records.MARK):
         yield LogLine(text)
@@ -53,6 +59,7 @@ def normalise(raw: str) -> Iterator[LogLine]:
 
 
 def _plain(text: str, rank: int | None) -> Iterator[LogLine]:
+    """Separate a line from a progress bar before it, and split it where several lines were joined."""
     if "%|" in text and (bar := _BAR.match(text)):
         yield LogLine("", rank, bar["done"] if _TRAINING_LABEL.match(bar["label"]) else None)
         text, rank = _without_prefixes(text[bar.end() :].lstrip())
@@ -67,6 +74,7 @@ def _plain(text: str, rank: int | None) -> Iterator[LogLine]:
 
 
 def _without_prefixes(text: str, rank: int | None = None) -> tuple[str, int | None]:
+    """Return a line without its prefixes, and the rank that they name."""
     position = 0
     while prefix := _PREFIX.match(text, position):
         position = prefix.end()
@@ -76,7 +84,7 @@ def _without_prefixes(text: str, rank: int | None = None) -> tuple[str, int | No
 
 
 def _unwrapped(text: str) -> str | None:
-    """The text inside a collector's JSON line, or of a traceback whose newlines were escaped."""
+    """Return the text inside a collector's JSON line, or a traceback with its escaped newlines restored."""
     if text.startswith('{"') and re.search(r'"(log|message|msg|textPayload)"', text):
         try:
             fields = json.loads(text)

@@ -1,4 +1,4 @@
-"""One pod's log as structure: exceptions, error lines, exits, progress and the supervisor's records."""
+"""Parses one pod's log into its exceptions, error lines, exits, progress and supervisor's records."""
 
 import collections
 import re
@@ -40,15 +40,19 @@ _R = TypeVar("_R", bound=Record)
 
 @dataclass
 class Log:
+    """What one pod's log says, as far as it bears on the job's state."""
+
     incidents: list[Incident] = field(default_factory=list)
     exits: list[ProcessExit] = field(default_factory=list)
     launcher_killed_ranks: bool = False
     steps: int = 0
-    """Signs of progress, to compare with an incident's `steps_before`."""
+    """The number of signs of progress, to compare with an incident's `steps_before`."""
     divergence: list[str] = field(default_factory=list)
+    """The lines that show a loss that is no longer a number."""
     records: dict[type[Record], Record] = field(default_factory=dict)
-    """The last record of each kind. `idle` is there only while the pod still is."""
+    """The last record of each kind. An idle record is there only while the pod is still idle."""
     last_lines: list[str] = field(default_factory=list)
+    """The last few lines of plain output, which are the evidence when nothing else explains a failure."""
 
     def latest(self, kind: type[_R]) -> _R | None:
         """Return the last record of a kind, if the log has one."""
@@ -57,6 +61,7 @@ class Log:
 
 
 def read(chunks: Iterable[bytes]) -> Log:
+    """Parse a UTF-8 log of any size, in bounded memory."""
     reader = _LogParser()
     for raw in skim.skim(chunks):
         if raw:
@@ -66,6 +71,8 @@ def read(chunks: Iterable[bytes]) -> Log:
 
 
 class _LogParser:
+    """Builds a `Log` from cleaned lines."""
+
     def __init__(self) -> None:
         self._latest: dict[type[Record], Record] = {}
         self._incidents: list[Incident] = []
@@ -88,6 +95,7 @@ class _LogParser:
             self._take_text(line.text, line.rank)
 
     def finish(self) -> Log:
+        """Return the log, with repeated incidents removed and only the first and last of each kind kept."""
         chained = {id(incident.earlier) for incident in self._incidents}
         by_kind: dict[tuple[IncidentKind, bool], dict[object, Incident]] = collections.defaultdict(dict)
         for incident in self._incidents:
@@ -97,7 +105,7 @@ class _LogParser:
                 continue
             if id(incident) not in chained:
                 key = (incident.rank, incident.steps_before, incident.recorded, *incident.lines, *incident.frames[-1:])
-                # Apart, so that a flood of caught exceptions cannot push out the fatal one.
+                # Uncaught exceptions are counted apart, so that many caught ones cannot push out the fatal one.
                 by_kind[incident.kind, incident.looks_uncaught and bool(incident.frames)].setdefault(key, incident)
         kept = set()
         for distinct in by_kind.values():
@@ -114,6 +122,7 @@ class _LogParser:
         )
 
     def _take_text(self, text: str, rank: int | None) -> None:
+        """Read a line of the job's own output as part of a traceback, a launcher's summary or a message."""
         stripped = text.strip()
         if _IMPORT_NOISE.search(stripped):
             return
@@ -132,6 +141,7 @@ class _LogParser:
             self._take_loose_line(stripped, rank)
 
     def _take_loose_line(self, text: str, rank: int | None) -> None:
+        """Read a line outside any traceback. It shows progress, continues an incident or starts a new one."""
         error, warning = _ERROR.match(text), _WARNING.match(text)
         # "[ERROR] ... UserWarning" is an error, and "[WARNING] ... RuntimeError" a warning: the first mark decides.
         is_warning = warning and (not error or warning.end() <= error.end() or "etrying" in text)
@@ -156,8 +166,11 @@ class _LogParser:
         self._open[printed_by] = incident
 
     def _note_time(self, time: float) -> None:
-        """An incident is dated by the next line that has a time of its own. A collector's timestamps are left out,
-        so that a verdict does not depend on how a log was saved."""
+        """Give a time to the incidents that have none yet.
+
+        An incident is dated by the next line that has a time of its own. A collector's timestamps are not used, so that
+        a verdict does not depend on how a log was saved.
+        """
         self._time = time
         for incident in self._untimed:
             incident.time = time
@@ -180,6 +193,7 @@ class _LogParser:
         self._latest[type(record)] = record
 
     def _take_quotation(self, record: ErrorRecord | ExcerptRecord) -> None:
+        """Parse the lines that a record quotes, unless they came after the pod was told to stop."""
         stop = self._latest.get(StopRecord)
         if stop and (record.time or 0) > (stop.time or 0):
             return

@@ -1,4 +1,4 @@
-"""What Kubernetes says about a pod, and the causes that it shows."""
+"""Reads a pod's state from its Kubernetes object, and names the causes of failure that the state shows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,7 +26,7 @@ _WAITING = {
 
 @dataclass(frozen=True)
 class Note:
-    """A reason and message of Kubernetes' own: an event, a condition or a container's state."""
+    """A reason and a message from Kubernetes, as in an event, a condition or a container's state."""
 
     reason: str
     message: str = ""
@@ -37,6 +37,8 @@ class Note:
 
 @dataclass(frozen=True)
 class Pod:
+    """One pod of an attempt: its state in Kubernetes and its parsed log."""
+
     name: str
     index: int
     uid: str = ""
@@ -47,15 +49,19 @@ class Pod:
     ended_at: datetime | None = None
     ending: Note | None = None
     """How its container ended. The message is the supervisor's termination message."""
-    verdict: Note | None = None
-    """The kubelet's own word on the pod, such as an eviction for its use of disk."""
+    kubelet_failure: Note | None = None
+    """The reason that the kubelet gives for a failed pod, such as an eviction for its use of disk."""
     waiting: Note | None = None
+    """What keeps the pod from starting."""
     disruption: Note | None = None
+    """Why the cluster is taking the pod away."""
     deletion_deadline: datetime | None = None
     """When its grace period ends, if it is being deleted."""
     node_silent: bool = False
+    """True if the pod's node has stopped reporting."""
     abort_requested_at: datetime | None = None
     has_deadline: bool = False
+    """True if the operator has set `activeDeadlineSeconds` to end the pod."""
     log: Log = field(default_factory=Log)
 
     @property
@@ -64,7 +70,7 @@ class Pod:
 
     @property
     def succeeded(self) -> bool:
-        return self.exit_code == 0 and self.verdict is None and not self._oom_killed
+        return self.exit_code == 0 and self.kubelet_failure is None and not self._oom_killed
 
     @property
     def failed(self) -> bool:
@@ -75,11 +81,13 @@ class Pod:
         return self.ending is not None and self.ending.reason == "OOMKilled"
 
     def suspect(self) -> Suspect | None:
+        """Return the cause of failure that the pod's state shows, without looking at its log."""
         if self._oom_killed:
             detail = "the kernel killed a process for exceeding the pod's memory"
             return Suspect(Reason.HOST_OUT_OF_MEMORY, Weight.KUBELET_FACT, detail=detail, evidence=["OOMKilled"])
-        if self.verdict and self.verdict.reason != "DeadlineExceeded":  # the deadline is how the operator stops a pod
-            return Suspect(_kubelet_reason(self.verdict), Weight.KUBELET_FACT, evidence=[str(self.verdict)])
+        failure = self.kubelet_failure
+        if failure and failure.reason != "DeadlineExceeded":  # the deadline is how the operator stops a pod
+            return Suspect(_kubelet_reason(failure), Weight.KUBELET_FACT, evidence=[str(failure)])
         if self.ending and self.ending.reason in ("StartError", "ContainerCannotRun"):
             detail = "the image cannot run the supervisor, which needs python3"
             return Suspect(Reason.DEPENDENCY_MISMATCH, Weight.KUBELET_FACT, detail=detail, evidence=[str(self.ending)])
@@ -91,9 +99,10 @@ class Pod:
         return None
 
 
-def _kubelet_reason(verdict: Note) -> Reason:
-    message = verdict.message.lower()
-    if verdict.reason == "Evicted":
+def _kubelet_reason(failure: Note) -> Reason:
+    """Translate the kubelet's reason for failing a pod into one of ours."""
+    message = failure.message.lower()
+    if failure.reason == "Evicted":
         if 'emptydir volume "shm"' in message:
             return Reason.SHARED_MEMORY_EXHAUSTED
         if "exceeds the" in message or "exceeded its local ephemeral storage" in message:
@@ -101,13 +110,13 @@ def _kubelet_reason(verdict: Note) -> Reason:
         # Under pressure the kubelet names the containers that use more than they asked for.
         if f"container {names.CONTAINER} was using" in message:
             return Reason.HOST_OUT_OF_MEMORY if "resource: memory" in message else Reason.DISK_FULL
-    if verdict.reason == "UnexpectedAdmissionError":
+    if failure.reason == "UnexpectedAdmissionError":
         return Reason.GPU_UNAVAILABLE
-    return {"Preempting": Reason.PREEMPTED, "NodeLost": Reason.NODE_LOST}.get(verdict.reason, Reason.EVICTED)
+    return {"Preempting": Reason.PREEMPTED, "NodeLost": Reason.NODE_LOST}.get(failure.reason, Reason.EVICTED)
 
 
 def start_obstacle(note: Note) -> Reason | None:
-    """Why a pod cannot start, from its state or from a warning about it or its Job."""
+    """Return why a pod cannot start, given its state or a warning about it or its Job."""
     message = note.message.lower()
     if note.reason == "Unschedulable":
         about_volume = "persistentvolumeclaim" in message or "volume node affinity" in message
@@ -122,6 +131,7 @@ def start_obstacle(note: Note) -> Reason | None:
 
 
 def from_object(pod: Mapping[str, Any]) -> Pod:
+    """Build a `Pod`, with an empty log, from the API server's object."""
     metadata, status = pod["metadata"], pod.get("status", {})
     annotations = metadata.get("annotations", {})
     conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
@@ -146,7 +156,7 @@ def from_object(pod: Mapping[str, Any]) -> Pod:
         exit_code=ended["exitCode"] if ended else None,
         ended_at=_time(ended.get("finishedAt")) if ended else None,
         ending=_note(ended),
-        verdict=_note(status) if status.get("phase") == "Failed" else None,
+        kubelet_failure=_note(status) if status.get("phase") == "Failed" else None,
         waiting=next((note for note in waits if note and start_obstacle(note)), None),
         disruption=_note(conditions["DisruptionTarget"]) if holds("DisruptionTarget") else None,
         deletion_deadline=_time(metadata.get("deletionTimestamp")),

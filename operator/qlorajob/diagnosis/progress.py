@@ -15,14 +15,17 @@ _BAD_GRADIENTS_IN_A_ROW = 20
 
 
 class ProgressReader:
+    """Counts the lines of a script's output that show training, and watches the loss that they give."""
+
     def __init__(self) -> None:
         self.steps = 0
-        """Signs of progress so far."""
+        """The number of signs of progress so far."""
         self._bar_count: str | None = None
         self._bad_lines: list[str] = []
         self._loss_is_bad = False
 
     def take(self, text: str) -> bool:
+        """Read one line, and return whether it is a sign of progress."""
         loss = _LOSS.search(text) if "oss" in text else None
         if not loss and not _STEP.match(text) and not _FINISHED.match(text):
             return False
@@ -30,7 +33,7 @@ class ProgressReader:
         if loss and "train_runtime" not in text and "eval_loss" not in text:
             gradient = _GRADIENT.search(text)
             bad_gradient = bool(gradient and gradient[1].lower() in _NOT_FINITE)
-            # Trainer logs a NaN loss as 0.
+            # transformers' Trainer logs a NaN loss as 0.
             self._loss_is_bad = loss[1].lower() in _NOT_FINITE or (bad_gradient and float(loss[1]) == 0)
             if self._loss_is_bad or bad_gradient:
                 self._bad_lines.append(text)
@@ -39,13 +42,13 @@ class ProgressReader:
         return True
 
     def take_bar(self, count: str) -> None:
-        """A bar is drawn once more as its process dies, so only one that has moved counts."""
+        """Read a progress bar's count. Only a change counts, as a bar is drawn again when its process dies."""
         self.steps += self._bar_count is not None and count != self._bar_count and count != "0"
         self._bar_count = count
 
     @property
     def divergence(self) -> list[str]:
-        """The first and last lines of a run of NaN that lasts to the end."""
+        """The first and last lines of a run of NaN values that lasts to the end of the log."""
         if self._loss_is_bad or len(self._bad_lines) >= _BAD_GRADIENTS_IN_A_ROW:
             return list(dict.fromkeys([self._bad_lines[0], self._bad_lines[-1]]))
         return []

@@ -1,4 +1,7 @@
-"""Makes text from a log fit for a status or an event, which far more people can read."""
+"""Removes credentials and control characters from log text before it enters a status or an event.
+
+Far more people can read those than can read the pod's log.
+"""
 
 import re
 
@@ -6,7 +9,7 @@ REDACTED = "[redacted]"
 _SECRET_WORD = (
     r"token|secret|password|passwd|credentials?|signature|sig|(?:api|access|secret|private|account)[_-]?key(?:_id)?"
 )
-# Each has the secret as its last group.
+# In each pattern, the one group is the secret and ends the match.
 _SECRETS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -24,7 +27,7 @@ _LONGEST_INPUT = 4000
 
 
 def clean(text: str, limit: int) -> str:
-    """One printable line of at most `limit` characters. It is redacted first, or a cut secret would stay."""
+    """Return one printable line of at most `limit` characters. It is redacted first, so no secret is cut in two."""
     words = text[:_LONGEST_INPUT].split()
     text = " ".join("".join(filter(str.isprintable, word)) for word in words)
     for pattern in _SECRETS:

@@ -1,7 +1,7 @@
 """Reduces a log of any size to a bounded number of lines, in time linear in its size.
 
-The end is kept whole. Of the rest, only the surroundings of new-looking error lines are kept, with enough of the
-progress in between to show which errors the run survived.
+The end is kept whole. Of the rest, only the surroundings of error lines that have not been seen before are kept, with
+enough of the progress in between to show which errors the run survived.
 """
 
 import collections
@@ -25,6 +25,7 @@ _DIGITS = b"0123456789"
 
 
 def skim(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Yield the lines worth parsing from a UTF-8 log, in their order."""
     excerpts = _Excerpts()
     pending = bytearray()
     for chunk in chunks:
@@ -46,12 +47,13 @@ def _split_off_last_lines(content: bytes) -> tuple[bytes, bytes]:
 
 
 def _line_end(content: bytearray, limit: int) -> int:
+    """Return the end of the last line before `limit`, or `limit` itself if that line is very long."""
     end = max(content.rfind(b"\n", 0, limit - 1), content.rfind(b"\r", 0, limit - 1)) + 1
     return end if end > limit - _LONGEST_LINE * 4 else limit
 
 
 class _FirstAndLastBlocks:
-    """The first blocks that it is given, and the last, each with its place in the log."""
+    """Keeps the first and the last blocks that it is given, up to a size, each with its place in the log."""
 
     def __init__(self) -> None:
         self._first: list[tuple[int, bytes]] = []
@@ -73,8 +75,10 @@ class _FirstAndLastBlocks:
 
 
 class _Excerpts:
+    """Collects the blocks of lines around errors in the part of a log before its end."""
+
     def __init__(self) -> None:
-        # Apart, so that a flood of handled errors cannot push out a fatal one.
+        # Severe errors are kept apart, so that a flood of handled ones cannot push out a fatal one.
         self._severe, self._others = _FirstAndLastBlocks(), _FirstAndLastBlocks()
         self._places = itertools.count()
         self._seen: set[bytes] = set()
@@ -84,7 +88,8 @@ class _Excerpts:
         return [block for _, block in sorted([*self._severe, *self._others])]
 
     def add(self, chunk: bytes) -> None:
-        # A line's template is the line without case and digits. Floods repeat a few templates, which go at C speed.
+        """Keep the surroundings of a chunk's new error lines, and its last few lines of progress."""
+        # A line's template is the line without case and digits. A flood has few, and a dict finds them quickly.
         flat = chunk.replace(b"\r", b"\n").translate(_LOWER_CASE, _DIGITS)
         templates = flat.split(b"\n")
         distinct = dict.fromkeys(templates)
@@ -120,7 +125,7 @@ class _Excerpts:
 
 
 def _lines_with(words: tuple[bytes, ...], joined: bytes, limit: int = 1000) -> set[bytes]:
-    """Up to `limit` of the lines with each word."""
+    """Return the lines that contain one of the words, up to `limit` of them for each word."""
     found: set[bytes] = set()
     for word in words:
         end = 0
@@ -133,6 +138,7 @@ def _lines_with(words: tuple[bytes, ...], joined: bytes, limit: int = 1000) -> s
 
 
 def _last_progress_lines(flat: bytes, line_count: int) -> list[int]:
+    """Return the indexes of the last few lines that give a loss."""
     indexes: list[int] = []
     end = len(flat)
     words = [word for word in _PROGRESS if word in flat]
@@ -143,6 +149,7 @@ def _last_progress_lines(flat: bytes, line_count: int) -> list[int]:
 
 
 def _shortened(line: bytes) -> bytes:
+    """Cut a very long line down to the part around its first error word."""
     if len(line) <= 2000 or (len(line) <= _LONGEST_LINE and b"\x1e" in line):
         return line
     lower = line.lower()

@@ -1,4 +1,4 @@
-"""What one log has to say for itself: each possible cause, with how much it counts."""
+"""Lists the possible causes of failure that one log shows, each with the strength of its evidence."""
 
 import re
 import signal
@@ -30,7 +30,7 @@ _SIGNAL_REASONS = {
 
 
 class Weight(IntEnum):
-    """Earlier members win."""
+    """The strength of a suspect's evidence, from the strongest to the weakest."""
 
     KUBELET_FACT = auto()
     FATAL_CAUSE = auto()
@@ -58,19 +58,21 @@ _WEIGHT_OF_DEPTH = {
 
 @dataclass(frozen=True)
 class Suspect:
+    """One possible cause of a failure, with where and when it showed and the evidence for it."""
+
     reason: str
     weight: Weight
     rank: int | None = None
     time: float | None = None
     detail: str | None = None
-    """Says more than the catalogue's summary, and takes its place."""
+    """A more exact account than the catalogue's summary, which it replaces in the message."""
     evidence: list[str] = field(default_factory=list)
     refused_fields: list[str] | None = None
     """Set when a trainer of plan version 1 has refused a newer plan: the fields that its error names."""
 
 
 def suspects_in(log: Log, known_failed: bool = False) -> list[Suspect]:
-    """In the order of the log. Empty where nothing failed."""
+    """Return a log's possible causes of failure in the order of the log, or an empty list if nothing failed."""
     ending = log.latest(ExitRecord)
     if ending and ending.code == 0 and not known_failed:
         return []
@@ -91,6 +93,7 @@ def suspects_in(log: Log, known_failed: bool = False) -> list[Suspect]:
 
 
 def _survived(incident: Incident, log: Log, failed: bool) -> bool:
+    """Return whether the run went on after an incident, so that it cannot be the cause."""
     later_steps = log.steps - incident.steps_before
     if incident.recorded or not later_steps:
         return False
@@ -99,6 +102,7 @@ def _survived(incident: Incident, log: Log, failed: bool) -> bool:
 
 
 def _from_errors(incidents: list[Incident]) -> Iterator[Suspect]:
+    """Yield a suspect for each exception and error line that could have ended the run."""
     classified = [(incident, classify(incident)) for incident in incidents]
     fatal = _fatal_exceptions(classified)
     for incident, cause in classified:
@@ -118,12 +122,18 @@ def _from_errors(incidents: list[Incident]) -> Iterator[Suspect]:
 
 
 def _explains_another(incident: Incident, cause: Cause) -> bool:
-    """Native code prints its reason and then raises something vaguer. A failed optional import is no reason."""
+    """Return whether an error line explains the exception that follows it.
+
+    Native code prints its reason and then raises something vaguer. A failed optional import explains nothing.
+    """
     return incident.kind is IncidentKind.ERROR_LINE and cause.reason != Reason.DEPENDENCY_MISMATCH
 
 
 def _fatal_exceptions(classified: list[tuple[Incident, Cause | None]]) -> set[int]:
-    """A process dies once. Its earlier exceptions were caught, unless the last is only the echo of a failure."""
+    """Return the ids of the exceptions that ended a process.
+
+    A process dies only once, so its earlier exceptions were caught, unless the last is just a symptom of one of them.
+    """
     candidates = [(incident, cause) for incident, cause in classified if incident.looks_uncaught]
     if any(incident.recorded for incident, _ in candidates):
         return {id(incident) for incident, _ in candidates if incident.recorded}
@@ -139,7 +149,7 @@ def _fatal_exceptions(classified: list[tuple[Incident, Cause | None]]) -> set[in
 
 
 def _mentions(incidents: list[Incident]) -> list[Suspect]:
-    """The last line that so much as points to a cause."""
+    """Return a weak suspect for the last line that points to any cause."""
     for incident in reversed(incidents):
         if cause := guess(incident):
             return [
@@ -149,6 +159,7 @@ def _mentions(incidents: list[Incident]) -> list[Suspect]:
 
 
 def _from_signals(log: Log, errors: list[Incident] | None) -> Iterator[Suspect]:
+    """Yield a suspect for each signal that ended a process, unless it only followed from another failure."""
     killed = log.latest(KilledRecord)
     ending = log.latest(ExitRecord)
     exits = list(log.exits)
@@ -173,12 +184,13 @@ def _from_signals(log: Log, errors: list[Incident] | None) -> Iterator[Suspect]:
 
 
 def _abort_is_explained(exit_: ProcessExit, errors: list[Incident]) -> bool:
-    """C++ aborts after an error that it has printed. Python exceptions in other ranks explain nothing."""
+    """Return whether a SIGABRT follows a printed error. A Python exception in another rank does not explain one."""
     elsewhere = [error.kind is IncidentKind.EXCEPTION and error.rank not in (None, exit_.rank) for error in errors]
     return exit_.rank is None or not errors or not all(elsewhere)
 
 
 def _unexplained(log: Log) -> Suspect:
+    """Return the suspect for a run that failed without showing a cause."""
     ending, stop = log.latest(ExitRecord), log.latest(StopRecord)
     first = next((exit_ for exit_ in log.exits if exit_.first), None)
     if first is None or stop:
@@ -190,6 +202,7 @@ def _unexplained(log: Log) -> Suspect:
 
 
 def _suspect(incident: Incident, reason: str, weight: Weight) -> Suspect:
+    """Build the suspect for an incident, with its key frames and first lines as the evidence."""
     own = [frame for frame in incident.frames if stacks.is_users(frame.file)][-1:]
     frames = dict.fromkeys([*own, *incident.frames[-1:]])
     evidence = [f'File "{frame.file}", line {frame.line}, in {frame.function}' for frame in frames]

@@ -1,4 +1,4 @@
-"""Reassembles one rank's tracebacks, plain or boxed, from its lines."""
+"""Reassembles Python tracebacks from a log's lines, whether they are plain or drawn in a box by rich."""
 
 import re
 
@@ -16,6 +16,8 @@ _MAX_FRAMES = 200
 
 
 class TracebackAssembler:
+    """Reads one rank's lines, and returns each exception with its frames and its chain."""
+
     def __init__(self) -> None:
         self._frames: list[Frame] | None = None
         self._expects_source = False
@@ -24,7 +26,7 @@ class TracebackAssembler:
         self._link: str | None = None
 
     def take(self, text: str, rank: int | None, steps: int) -> Incident | bool:
-        """The exception that `text` completes, or whether `text` is some other part of a traceback."""
+        """Return the exception that `text` completes, or else whether `text` is some other part of a traceback."""
         stripped = (_CARETS.sub("", text) if "^" in text else text).strip()
         expects_source, self._expects_source = self._expects_source, False
         if _HARMLESS_NEXT.search(stripped):
@@ -51,7 +53,7 @@ class TracebackAssembler:
         return True
 
     def interrupt(self) -> None:
-        """The run has made progress, so whatever was open is over."""
+        """End any open chain of exceptions, because the run has made progress."""
         self._harmless, self._link = False, None
 
     def _is_exception(self, text: str, stripped: str, expects_source: bool) -> bool:

@@ -1,4 +1,7 @@
-"""One failure from all of a job's pods: a cause beats a symptom, then the earlier one wins, then the lowest rank."""
+"""Chooses one failure from the suspects of all of a job's pods.
+
+A cause beats a symptom. Among equals the earlier one wins, and then the one with the lowest rank.
+"""
 
 import dataclasses
 import math
@@ -24,23 +27,25 @@ _FIELD = re.compile(r"`(spec\.[\w.-]+)`")
 
 @dataclass(frozen=True)
 class Verdict:
+    """The suspect that was chosen, and the pod where it showed."""
+
     suspect: Suspect
     pod: Pod | None = None
 
 
 @dataclass(frozen=True)
 class JobFacts:
-    """What makes a fix fit the job at hand."""
+    """What is known about the job, so that a failure's message and fix can be specific to it."""
 
     is_script: bool = True
     values: Mapping[str, str] = field(default_factory=dict)
-    """The value in force of each field that has one, by path."""
+    """The value in force for each field of the spec that has one, by path."""
     newer_plan_fields: Sequence[str] = ()
     """The fields of the job's plan that are newer than version 1. An old trainer's error names only some of them."""
 
 
 def diagnose(pods: Sequence[Pod]) -> Verdict | None:
-    """None where nothing shows a failure."""
+    """Return the most likely root cause, or None if nothing shows a failure."""
     verdicts = [Verdict(suspect, pod) for pod in pods for suspect in _suspects_of(pod)]
     first_failure = min(
         (v.suspect.time for v in verdicts if v.suspect.time and v.suspect.weight != Weight.TERMINATED), default=math.inf
@@ -55,13 +60,14 @@ def diagnose(pods: Sequence[Pod]) -> Verdict | None:
 
 
 def diagnose_silence(pods: Sequence[Pod]) -> Verdict | None:
-    """An error that is known to leave ranks hanging, with no work after it."""
+    """Return the cause if a pod has printed an error that is known to leave ranks hanging, and has then gone idle."""
     silenced = (pod for pod in pods if (idle := pod.log.latest(IdleRecord)) and idle.after_error)
     verdicts = [Verdict(_with_rank(suspect, pod), pod) for pod in silenced for suspect in suspects_in(pod.log)]
     return min((v for v in verdicts if catalogue.causes()[v.suspect.reason].can_hang), key=_precedence, default=None)
 
 
 def diagnose_hang(pods: Sequence[Pod]) -> Verdict | None:
+    """Return why the job is hanging: a lost node, or the rank that the others wait for."""
     for pod in pods:
         if pod.node_silent and (suspect := pod.suspect()):
             return Verdict(suspect, pod)
@@ -70,7 +76,7 @@ def diagnose_hang(pods: Sequence[Pod]) -> Verdict | None:
 
 
 def diagnose_saved(pods: Sequence[Pod]) -> Verdict | None:
-    """For logs alone, which may end with the operator stopping pods that hung."""
+    """Return the root cause from saved logs alone, which may end with the operator stopping pods that hung."""
     verdict = diagnose(pods)
     timed_out = any((idle := pod.log.latest(IdleRecord)) and idle.timed_out for pod in pods)
     unexplained = verdict is None or verdict.suspect.weight == Weight.BARE_EXIT
@@ -80,6 +86,7 @@ def diagnose_saved(pods: Sequence[Pod]) -> Verdict | None:
 
 
 def failure(verdict: Verdict, job: JobFacts) -> Failure:
+    """Turn a verdict into `status.failure`, with credentials redacted and the job's own values in the fix."""
     suspect, pod = verdict.suspect, verdict.pod
     cause = catalogue.causes()[suspect.reason]
     what = (suspect.detail or cause.summary).rstrip(".")
@@ -103,13 +110,14 @@ def failure(verdict: Verdict, job: JobFacts) -> Failure:
 
 
 def _suspects_of(pod: Pod) -> list[Suspect]:
+    """Return a pod's suspects, from both its log and its state in Kubernetes."""
     if pod.succeeded:
         return []
     found = suspects_in(pod.log, known_failed=not pod.alive)
     if pod.started and pod.alive and not pod.log.exits and ErrorRecord not in pod.log.records:
         found = [suspect for suspect in found if _counts_while_running(suspect)]
     if fact := pod.suspect():
-        # The kubelet knows what happened, and the log to which rank.
+        # The kubelet knows what happened, and the log knows which rank it happened to.
         alike = next((suspect for suspect in found if suspect.reason == fact.reason), None)
         found.append(
             dataclasses.replace(fact, rank=alike.rank, evidence=fact.evidence + alike.evidence) if alike else fact
@@ -125,7 +133,7 @@ def _suspects_of(pod: Pod) -> list[Suspect]:
 
 
 def _with_rank(suspect: Suspect, pod: Pod) -> Suspect:
-    """A line without a prefix is put down to the rank that the launcher saw fail, or the only one that is stuck."""
+    """Give a suspect without a rank the one that the launcher saw fail, or else the only one that is stuck."""
     idle = pod.log.latest(IdleRecord)
     ranks = {exit_.rank for exit_ in pod.log.exits if exit_.first and exit_.rank is not None}
     ranks = ranks or {state.rank for state in (idle.ranks if idle else ()) if not state.waiting}
@@ -133,12 +141,12 @@ def _with_rank(suspect: Suspect, pod: Pod) -> Suspect:
 
 
 def _counts_while_running(suspect: Suspect) -> bool:
-    """No rank of this pod has died, so it caught whatever it printed."""
+    """Return whether a suspect counts in a pod where no rank has died, and whose errors were therefore caught."""
     return suspect.reason == Reason.TERMINATED or catalogue.causes()[suspect.reason].can_hang
 
 
 def _discount_if_late(verdict: Verdict, first_failure: float) -> Verdict:
-    """A pod that was stopped after another had failed was only being cleaned up."""
+    """Weaken a termination that came after another pod had failed, as that pod was only being cleaned up."""
     suspect = verdict.suspect
     if suspect.weight == Weight.TERMINATED and suspect.time and suspect.time > first_failure + _CLOCK_SKEW_SECONDS:
         return Verdict(dataclasses.replace(suspect, weight=Weight.LATE_TERMINATION), verdict.pod)
@@ -146,6 +154,7 @@ def _discount_if_late(verdict: Verdict, first_failure: float) -> Verdict:
 
 
 def _precedence(verdict: Verdict) -> tuple[float, float, float, str]:
+    """Return the sort key by which the best verdict comes first."""
     suspect = verdict.suspect
     time = math.inf if suspect.time is None else suspect.time
     rank = math.inf if suspect.rank is None else suspect.rank

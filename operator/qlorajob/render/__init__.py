@@ -1,1 +1,1 @@
-"""From a plan to the files and Kubernetes objects of one attempt."""
+"""Renders one attempt of a job as config files and Kubernetes objects."""

@@ -1,4 +1,4 @@
-"""The files that tell a pod's supervisor what to start. They are the same in a cluster and on one machine."""
+"""Renders the files and variables that tell a pod's supervisor what to start, in a cluster or on one machine."""
 
 import json
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclass(frozen=True)
 class Site:
-    """Where things are, as the pod sees them."""
+    """The folders and the rendezvous address of an attempt, as its pods see them."""
 
     supervisor_folder: str
     config_folder: str
@@ -49,7 +49,7 @@ class Site:
 def files(
     spec: Spec, plan: Plan | None, deepspeed: dict[str, Any] | None, located: dict[str, str], site: Site
 ) -> dict[str, str]:
-    """The contents of the config folder, by name.
+    """Return the contents of the config folder, by file name.
 
     Users' text travels in these files as JSON. In a pod's command or variables, Kubernetes would expand `$(NAME)`.
     """
@@ -83,7 +83,11 @@ def files(
 
 
 def _launcher(spec: Spec, site: Site) -> list[str]:
-    """Python's arguments. Rendezvous is static, as c10d's would ignore the pod's index; retries are the operator's."""
+    """Return Python's arguments for starting torchrun or accelerate.
+
+    The rendezvous is static, because c10d's would ignore the pod's index. The launcher makes no restarts, because the
+    operator does.
+    """
     policy = spec.failure_policy
     patience = f"timeout={policy.start_timeout_seconds + policy.stall_timeout_seconds}"  # a peer may still be pulling
     if spec.distributed.launcher == "accelerate":
@@ -107,7 +111,7 @@ def _launcher(spec: Spec, site: Site) -> list[str]:
 
 
 def environment(spec: Spec, nccl: Nccl, cpus_per_pod: float) -> dict[str, str]:
-    """The variables that each pod starts with, before `spec.pod.env`."""
+    """Return the variables that each pod starts with. `spec.pod.env` can override them."""
     variables = {
         # Left alone, each rank would start a thread for every core of the node.
         "OMP_NUM_THREADS": str(max(1, int(cpus_per_pod / spec.distributed.ranks_per_pod))),

@@ -1,4 +1,4 @@
-"""One attempt as Kubernetes objects: an immutable ConfigMap, a headless Service and an Indexed Job."""
+"""Renders one attempt as Kubernetes objects: an immutable ConfigMap, a headless Service and an Indexed Job."""
 
 from qlorajob.api import names
 from qlorajob.api.defaults import ClusterDefaults
@@ -10,13 +10,14 @@ _MASTER_PORT = 29500
 
 
 def site(job: QLoraJob, attempt: int) -> launch.Site:
+    """Return the folders and the rendezvous address of an attempt in a cluster."""
     name = names.attempt_name(job.name, attempt)
     master = f"{name}-0.{name}" if job.spec.distributed.pods > 1 else "127.0.0.1"
     return launch.Site(pod.SUPERVISOR_FOLDER, pod.CONFIG_FOLDER, master, _MASTER_PORT)
 
 
 def attempt_objects(job: QLoraJob, attempt: int, files: dict[str, str], defaults: ClusterDefaults) -> list[Object]:
-    """In the order to create them: the Job comes last, so that where it exists the others do."""
+    """Return the objects in the order to create them. The Job comes last, so that the others exist whenever it does."""
     name = names.attempt_name(job.name, attempt)
     selector = {names.JOB_LABEL: job.name, names.ATTEMPT_LABEL: str(attempt)}
     if job.uid:

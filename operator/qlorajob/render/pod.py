@@ -1,4 +1,4 @@
-"""The pod of an attempt. It has no API token, and passes Pod Security "restricted" unless it is told to be root."""
+"""Renders the pod of an attempt. It has no API token, and meets the "restricted" Pod Security Standard by default."""
 
 from typing import Any
 
@@ -21,15 +21,20 @@ _WITH_IPC_LOCK = {"capabilities": {"drop": ["ALL"], "add": ["IPC_LOCK"]}}
 
 
 def volume_folder(uri: Uri) -> str:
+    """Return the folder where a claim or a ConfigMap is mounted."""
     return f"/mnt/{uri.scheme}/{uri.name}"
 
 
 def shared_memory(spec: Spec) -> str:
+    """Return the size of /dev/shm, which is 2Gi for each rank unless the spec sets it."""
     return spec.pod.shared_memory or f"{2 * spec.distributed.ranks_per_pod}Gi"
 
 
 def requests(spec: Spec) -> dict[str, str]:
-    """Never without CPU and memory, or the pod would be the first to be evicted. A limit stands in for its request."""
+    """Return the pod's resource requests. A limit stands in for a missing request.
+
+    CPU and memory are always requested, or the pod would be the first to be evicted.
+    """
     ranks, given = spec.distributed.ranks_per_pod, spec.pod.resources
     # A GPU rank fills one core with launching kernels, and NCCL's threads spin on another.
     millicores, gibibytes = (2000, 4) if spec.distributed.gpus_per_pod else (500, 2)
@@ -38,6 +43,7 @@ def requests(spec: Spec) -> dict[str, str]:
 
 
 def pod_spec(spec: Spec, attempt_name: str, defaults: ClusterDefaults, avoided_nodes: list[str]) -> Object:
+    """Return the pod's spec: an init container that installs the supervisor, and the container that trains."""
     volumes = _volumes(spec, attempt_name)
     gpus = {defaults.gpu_resource_name: str(spec.distributed.gpus_per_pod)} if spec.distributed.gpus_per_pod else {}
     tolerations = [toleration.to_wire() for toleration in (*spec.pod.tolerations, *defaults.tolerations)]
@@ -96,6 +102,7 @@ def pod_spec(spec: Spec, attempt_name: str, defaults: ClusterDefaults, avoided_n
 
 
 def _affinity(spec: Spec, avoided_nodes: list[str]) -> Object:
+    """Return the user's affinity, with a requirement that keeps the pod off the avoided nodes."""
     affinity = spec.pod.affinity.to_short_wire() if spec.pod.affinity else {}
     if avoided_nodes:
         nodes = affinity.setdefault("nodeAffinity", {})
@@ -108,11 +115,12 @@ def _affinity(spec: Spec, avoided_nodes: list[str]) -> Object:
 
 
 def _renamed(entry: Object) -> Object:
-    """So that no name of the user's can be one of ours."""
+    """Prefix the name of a user's volume or mount, so that it cannot clash with one of ours."""
     return entry | {"name": f"own-{entry['name']}"}
 
 
 def _variables(spec: Spec, defaults: ClusterDefaults) -> list[Object]:
+    """Return the container's environment variables, with the user's overriding ours."""
     nccl = defaults.nccl.model_copy(update=spec.distributed.nccl.model_dump(exclude_none=True))
     ours = launch.environment(spec, nccl, quantity.amount(requests(spec)["cpu"]))
     ours |= {"HF_ENDPOINT": defaults.hub_endpoint} if defaults.hub_endpoint else {}
@@ -126,7 +134,7 @@ def _variables(spec: Spec, defaults: ClusterDefaults) -> list[Object]:
 
 
 def _s3_credentials(spec: Spec) -> list[Object]:
-    """Each under a prefix of its own, as the data and the output may be in different accounts."""
+    """Return the S3 Secrets, each under its own prefix, as the data and the output may be in different accounts."""
     return [
         {"prefix": credentials_prefix(path), "secretRef": {"name": section.s3.credentials_secret}}
         for path, section in spec.remotes().items()
@@ -135,7 +143,7 @@ def _s3_credentials(spec: Spec) -> list[Object]:
 
 
 def _volumes(spec: Spec, attempt_name: str) -> list[tuple[Object, Object]]:
-    """Each volume with its mount."""
+    """Return each of our own volumes with its mount."""
     abort = {"path": "abort", "fieldRef": {"fieldPath": f"metadata.annotations['{names.ABORT_ANNOTATION}']"}}
     volumes: list[tuple[Object, Object]] = [
         ({"name": "library", "emptyDir": {}}, {"mountPath": LIBRARY_FOLDER, "readOnly": True}),
