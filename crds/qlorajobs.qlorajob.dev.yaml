@@ -112,7 +112,7 @@ spec:
                 - fieldPath: .cache
                   message: must be pvc://CLAIM/PATH or file:///PATH
                   rule: '!has(self.cache) || self.cache.matches(''^(pvc|file)://'')'
-                description: The model to fine-tune.
+                description: Names the model to fine-tune.
               dataset:
                 properties:
                   uri:
@@ -249,7 +249,7 @@ spec:
                   message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION], s3://BUCKET/PATH, https://HOST/PATH
                     or file:///PATH
                   rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|https|file)://'') || !self.uri.contains(''://'')'
-                description: The examples to learn from.
+                description: Names the data to train on.
               output:
                 properties:
                   uri:
@@ -350,47 +350,53 @@ spec:
                 - fieldPath: .uri
                   message: must be pvc://CLAIM/PATH, s3://BUCKET/PATH or file:///PATH
                   rule: '!has(self.uri) || self.uri.matches(''^(pvc|s3|file)://'')'
-                description: Where the result goes. It outlives the job.
+                description: Says where the result is written. The result outlives the job.
               quantization:
                 properties:
                   bits:
                     default: 4
-                    description: Bits for each weight of the base model. One that is already quantised keeps its own settings.
+                    description: 'Each weight of the base model is stored in this many bits. A model that is already quantised
+                      keeps its own
+
+                      settings.'
                     enum:
                     - 4
                     - 8
                     type: integer
                   type:
                     default: nf4
-                    description: The 4-bit number format.
+                    description: 4-bit weights are stored in this number format.
                     enum:
                     - nf4
                     - fp4
                     type: string
                   doubleQuant:
                     default: true
-                    description: Quantise the quantisation constants too.
+                    description: If true, the quantisation constants are quantised too, which saves more memory.
                     type: boolean
                 type: object
-                description: How bitsandbytes stores the base model.
+                description: Says how bitsandbytes stores the base model.
                 default: {}
               lora:
                 properties:
                   rank:
                     default: 16
-                    description: The rank of each update matrix.
+                    description: This is the rank of each update matrix.
                     maximum: 1024
                     minimum: 1
                     type: integer
                   alpha:
                     default: 32
-                    description: Updates are scaled by alpha / rank.
+                    description: The updates are scaled by `alpha` divided by `rank`.
                     maximum: 4096
                     minimum: 1
                     type: integer
                   dropout:
                     default: 0.0
-                    description: Dropout on the adapter's input. Above 0, losses depend on how a step is split.
+                    description: 'This share of the adapter''s input is dropped out. Above 0, the losses depend on how a step
+                      is split into
+
+                      micro-batches.'
                     exclusiveMaximum: true
                     minimum: 0
                     type: number
@@ -398,7 +404,10 @@ spec:
                   targetModules:
                     default:
                     - all-linear
-                    description: The last parts of the names of the layers to adapt, or `all-linear` alone.
+                    description: 'The layers whose names end in one of these are adapted. `all-linear` adapts every linear
+                      layer, and must be the
+
+                      only entry.'
                     items:
                       maxLength: 256
                       minLength: 1
@@ -407,7 +416,7 @@ spec:
                     minItems: 1
                     type: array
                   modulesToSave:
-                    description: Layers to train whole and save with the adapter, such as `lm_head`.
+                    description: These layers, such as `lm_head`, are trained in full and saved with the adapter.
                     items:
                       maxLength: 256
                       minLength: 1
@@ -416,14 +425,15 @@ spec:
                     type: array
                   rsLora:
                     default: false
-                    description: 'Rank-stabilised LoRA: scale by alpha over the square root of the rank.'
+                    description: If true, rank-stabilised LoRA is used, which scales by `alpha` divided by the square root
+                      of `rank`.
                     type: boolean
                   dora:
                     default: false
-                    description: 'DoRA: learn each row''s magnitude too. It is slower.'
+                    description: If true, DoRA is used, which also learns the magnitude of each row. It is slower.
                     type: boolean
                 type: object
-                description: The adapter's shape.
+                description: Configures the LoRA adapter.
                 default: {}
               training:
                 properties:
@@ -431,16 +441,17 @@ spec:
                     exclusiveMinimum: true
                     maximum: 10000
                     type: number
-                    description: 'Passes over the data. Unset: 1, unless `maxSteps` is set.'
+                    description: Training goes through the data this many times. If neither this nor `maxSteps` is set, it
+                      goes through once.
                     minimum: 0
                   maxSteps:
                     maximum: 10000000
                     minimum: 1
                     type: integer
-                    description: Optimizer steps, in place of `epochs`.
+                    description: Training runs for this many optimizer steps. It cannot be set together with `epochs`.
                   batchSize:
                     default: 16
-                    description: Examples for each optimizer step, over all ranks.
+                    description: Each optimizer step takes this many examples, counted over all ranks.
                     maximum: 65536
                     minimum: 1
                     type: integer
@@ -452,14 +463,15 @@ spec:
                       Unset: what fits.'
                   learningRate:
                     default: 0.0002
-                    description: The highest learning rate.
+                    description: This is the peak learning rate.
                     exclusiveMinimum: true
                     maximum: 1
                     type: number
                     minimum: 0
                   schedule:
                     default: linear
-                    description: How the learning rate falls to 0 after the warm-up, if at all.
+                    description: After the warm-up, `linear` and `cosine` lower the learning rate to 0, and `constant` keeps
+                      it.
                     enum:
                     - linear
                     - cosine
@@ -469,16 +481,19 @@ spec:
                     exclusiveMaximum: true
                     minimum: 0
                     type: number
-                    description: 'The share of the steps over which the learning rate rises from 0. Unset: none.'
+                    description: 'The learning rate rises from 0 over this share of the steps. If neither this nor `warmupSteps`
+                      is set, there is
+
+                      no warm-up.'
                     maximum: 1
                   warmupSteps:
                     maximum: 10000000
                     minimum: 0
                     type: integer
-                    description: The same as a number of steps.
+                    description: The learning rate rises from 0 over this many steps. It cannot be set together with `warmupRatio`.
                   optimizer:
                     default: adamw
-                    description: All but `adamw` are bitsandbytes', and need the strategy `ddp`.
+                    description: Chooses the optimizer. All but `adamw` come from bitsandbytes and need the strategy `ddp`.
                     enum:
                     - adamw
                     - adamw8bit
@@ -487,27 +502,31 @@ spec:
                     type: string
                   weightDecay:
                     default: 0.0
-                    description: AdamW's weight decay.
+                    description: Sets AdamW's weight decay.
                     maximum: 1
                     minimum: 0
                     type: number
                   maxGradNorm:
                     default: 1.0
-                    description: 'Gradients are clipped to this norm. 0: never.'
+                    description: Gradients are clipped to this norm. 0 turns clipping off.
                     maximum: 1000000.0
                     minimum: 0
                     type: number
                   maxLength:
                     default: 2048
-                    description: Tokens kept of each example, at most as many as the model takes. The report counts the examples
-                      cut.
+                    description: 'Each example is truncated to this many tokens, or to the model''s own limit if that is lower.
+                      The report counts
+
+                      the truncated examples.'
                     maximum: 1048576
                     minimum: 8
                     type: integer
                   precision:
                     default: auto
-                    description: '`auto` is bf16 on GPUs that have it, else fp16 if the model can bear it, else fp32, as on
-                      the CPU.'
+                    description: 'Sets the compute precision. `auto` chooses bf16 on GPUs that have it, or else fp16 if that
+                      is safe for the model,
+
+                      or else fp32. On the CPU it chooses fp32.'
                     enum:
                     - auto
                     - bf16
@@ -516,8 +535,10 @@ spec:
                     type: string
                   gradientCheckpointing:
                     default: auto
-                    description: Recompute activations to save memory, never reentrantly. `auto` does so for as few layers
-                      as it must.
+                    description: 'Recomputes activations in the backward pass to save memory, always in the non-reentrant
+                      way. `auto` does so for
+
+                      only as many layers as it must.'
                     enum:
                     - auto
                     - always
@@ -525,28 +546,34 @@ spec:
                     type: string
                   compile:
                     type: boolean
-                    description: 'Compile each layer with `torch.compile`. It lengthens the start, and no GPU has shown its
-                      gain yet. Unset: no.'
+                    description: 'If true, each layer is compiled with `torch.compile`. That lengthens the start, and its
+                      gain has not been
+
+                      measured on a GPU. It is off if unset.'
                   checkpointEverySteps:
                     default: 100
-                    description: How often a checkpoint is saved.
+                    description: A checkpoint is saved each time this many steps have been made.
                     maximum: 10000000
                     minimum: 1
                     type: integer
                   checkpointEverySeconds:
                     default: 1800
-                    description: One is also saved after the first step that ends this long after the last one.
+                    description: A checkpoint is also saved after the first step that ends this many seconds after the last
+                      checkpoint.
                     maximum: 604800
                     minimum: 1
                     type: integer
                   keepCheckpoints:
                     default: 2
-                    description: How many of the newest are kept.
+                    description: This many of the newest checkpoints are kept.
                     maximum: 100
                     minimum: 1
                     type: integer
                   reportTo:
-                    description: Where each step's loss also goes. MLflow and W&B read their usual variables, from `pod.env`.
+                    description: 'Each step''s loss is also sent to these trackers. MLflow and W&B read their usual environment
+                      variables, which you
+
+                      can set in `pod.env`.'
                     items:
                       enum:
                       - tensorboard
@@ -557,7 +584,8 @@ spec:
                     type: array
                   seed:
                     default: 42
-                    description: Decides the held-out rows, the order of examples and the adapter's first weights.
+                    description: The seed decides which rows are held out, the order of the examples and the adapter's initial
+                      weights.
                     maximum: 2147483647
                     minimum: 0
                     type: integer
@@ -569,19 +597,19 @@ spec:
                 - fieldPath: .warmupSteps
                   message: cannot be set with warmupRatio
                   rule: '!(has(self.warmupRatio) && has(self.warmupSteps))'
-                description: The optimisation.
+                description: Sets the length of the run, the batch, the optimizer and the checkpoints.
                 default: {}
               distributed:
                 properties:
                   pods:
                     default: 1
-                    description: How many pods train together.
+                    description: This many pods train together.
                     maximum: 256
                     minimum: 1
                     type: integer
                   gpusPerPod:
                     default: 1
-                    description: Each pod's GPU limit, and its number of ranks. 0 trains on the CPU.
+                    description: Each pod gets this many GPUs and runs one rank on each. With 0, the job trains on the CPU.
                     maximum: 16
                     minimum: 0
                     type: integer
@@ -589,11 +617,13 @@ spec:
                     maximum: 64
                     minimum: 1
                     type: integer
-                    description: 'Ranks in each pod on the CPU. Unset: 1.'
+                    description: Each pod runs this many ranks when the job trains on the CPU. If it is unset, each runs one.
                   strategy:
                     default: ddp
-                    description: DeepSpeed's `zero1` shards the optimizer's state, `zero2` the gradients too, and `zero3`
-                      the weights too.
+                    description: '`ddp` keeps a full copy of everything on each rank. DeepSpeed''s `zero1` shards the optimizer''s
+                      state, `zero2`
+
+                      also shards the gradients, and `zero3` also shards the weights.'
                     enum:
                     - ddp
                     - zero1
@@ -602,7 +632,10 @@ spec:
                     type: string
                   offload:
                     default: none
-                    description: What ZeRO keeps in the host's memory. `all` adds the weights, and needs `zero3`.
+                    description: 'Says what ZeRO moves to the host''s memory. `optimizer` moves the optimizer''s state. `all`
+                      also moves the weights,
+
+                      and needs `zero3`.'
                     enum:
                     - none
                     - optimizer
@@ -610,7 +643,7 @@ spec:
                     type: string
                   launcher:
                     default: torchrun
-                    description: What starts the ranks.
+                    description: This program starts the ranks.
                     enum:
                     - torchrun
                     - accelerate
@@ -621,15 +654,17 @@ spec:
                         maxLength: 256
                         pattern: ^[\^=]{0,2}[-\w.,]+$
                         type: string
-                        description: NCCL_SOCKET_IFNAME.
+                        description: Sets NCCL_SOCKET_IFNAME, which chooses the network interfaces that NCCL uses.
                       infiniband:
                         enum:
                         - auto
                         - enabled
                         - disabled
                         type: string
-                        description: '`enabled` fails without InfiniBand (NCCL_NET=IB), `disabled` sets NCCL_IB_DISABLE, `auto`
-                          leaves it to NCCL.'
+                        description: '`enabled` sets NCCL_NET=IB, so the job fails without InfiniBand. `disabled` sets NCCL_IB_DISABLE,
+                          and `auto`
+
+                          leaves the choice to NCCL.'
                       debug:
                         enum:
                         - VERSION
@@ -637,15 +672,15 @@ spec:
                         - INFO
                         - TRACE
                         type: string
-                        description: NCCL_DEBUG.
+                        description: Sets NCCL_DEBUG, which is NCCL's log level.
                     type: object
-                    description: NCCL's settings. A field that is unset sets no variable.
+                    description: Configures NCCL. A field that is unset sets no variable.
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .processesPerPod
                   message: 'needs gpusPerPod: 0, since a pod with GPUs runs one process for each'
                   rule: '!has(self.processesPerPod) || self.gpusPerPod == 0'
-                description: Pods, GPUs and how they talk.
+                description: Sets the number of pods and GPUs, and how they share the work.
                 default: {}
               script:
                 properties:
@@ -672,62 +707,70 @@ spec:
                 - fieldPath: .uri
                   message: must be configmap://NAME/KEY, pvc://CLAIM/PATH or file:///PATH
                   rule: '!has(self.uri) || self.uri.matches(''^(configmap|pvc|file)://'')'
-                description: Your own script, in place of the built-in trainer.
+                description: Runs your own script in place of the built-in trainer.
               pod:
                 properties:
                   image:
                     maxLength: 512
                     pattern: ^\S*$
                     type: string
-                    description: 'Unset: the chart''s trainer image. For a script, any image with `python3` 3.8 or newer and
-                      torch.'
+                    description: 'The pods run this image. If it is unset, they run the chart''s trainer image. A script can
+                      use any image that has
+
+                      torch and `python3` 3.8 or newer.'
                   resources:
                     properties:
                       requests:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: '`cpu`, `memory` and `ephemeral-storage`. CPU and memory that are not named grow with
-                          the pod''s ranks.'
+                        description: 'Each pod requests this much `cpu`, `memory` and `ephemeral-storage`. If CPU or memory
+                          is not given, its request
+
+                          grows with the number of ranks in the pod.'
                         maxProperties: 8
                         type: object
                       limits:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: The same, huge pages, and devices such as `rdma/ib`. The GPU limit comes from `distributed.gpusPerPod`.
+                        description: 'Each pod is limited to this much `cpu`, `memory`, `ephemeral-storage`, huge pages, and
+                          devices such as `rdma/ib`.
+
+                          The GPU limit comes from `distributed.gpusPerPod`.'
                         maxProperties: 8
                         type: object
                     type: object
-                    description: What each pod asks for.
+                    description: Sets each pod's resource requests and limits.
                   sharedMemory:
                     x-kubernetes-preserve-unknown-fields: true
-                    description: 'The size of `/dev/shm`, whose use counts as memory. Unset: 2Gi a rank.'
+                    description: Sets the size of `/dev/shm`, whose contents count as the pod's memory. If it is unset, each
+                      rank gets 2Gi.
                   env:
-                    description: Environment variables.
+                    description: Sets environment variables in each pod.
                     items:
                       properties:
                         name:
-                          description: The variable's name.
+                          description: This is the variable's name.
                           maxLength: 253
                           pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
                           type: string
                         value:
                           maxLength: 8192
                           type: string
-                          description: Its value.
+                          description: This is the variable's value.
                         valueFrom:
                           properties:
                             secretKeyRef:
                               properties:
                                 name:
-                                  description: Its name, in the job's namespace.
+                                  description: This is the object's name, in the job's namespace.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 optional:
                                   type: boolean
-                                  description: Start even if it is missing.
+                                  description: If true, the pods start even if the object is missing.
                                 key:
-                                  description: The key that holds the value.
+                                  description: This key holds the value.
                                   maxLength: 253
                                   pattern: ^[-._a-zA-Z0-9]+$
                                   type: string
@@ -735,68 +778,68 @@ spec:
                               - name
                               - key
                               type: object
-                              description: A key of a Secret.
+                              description: Takes the value from a key of a Secret.
                             configMapKeyRef:
                               properties:
                                 name:
-                                  description: Its name, in the job's namespace.
+                                  description: This is the object's name, in the job's namespace.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 optional:
                                   type: boolean
-                                  description: Start even if it is missing.
+                                  description: If true, the pods start even if the object is missing.
                                 key:
-                                  description: The key that holds the value.
+                                  description: This key holds the value.
                                   maxLength: 253
                                   pattern: ^[-._a-zA-Z0-9]+$
                                   type: string
                               required: *id002
                               type: object
-                              description: A key of a ConfigMap.
+                              description: Takes the value from a key of a ConfigMap.
                           type: object
-                          description: Where its value comes from instead.
+                          description: Takes the value from a Secret or a ConfigMap, in place of `value`.
                       required:
                       - name
                       type: object
                     maxItems: 128
                     type: array
                   envFrom:
-                    description: Secrets and ConfigMaps to take environment variables from.
+                    description: Takes environment variables from Secrets and ConfigMaps.
                     items:
                       properties:
                         secretRef:
                           properties:
                             name:
-                              description: Its name, in the job's namespace.
+                              description: This is the object's name, in the job's namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
                               type: boolean
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the object is missing.
                           required: &id003
                           - name
                           type: object
-                          description: Every key of a Secret.
+                          description: Turns every key of a Secret into a variable.
                         configMapRef:
                           properties:
                             name:
-                              description: Its name, in the job's namespace.
+                              description: This is the object's name, in the job's namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
                               type: boolean
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the object is missing.
                           required: *id003
                           type: object
-                          description: Every key of a ConfigMap.
+                          description: Turns every key of a ConfigMap into a variable.
                         prefix:
                           maxLength: 253
                           pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
                           type: string
-                          description: Put before each name.
+                          description: This text is put before each variable's name.
                       type: object
                     maxItems: 32
                     type: array
@@ -804,37 +847,37 @@ spec:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: Labels that a node must have.
+                    description: The pods run only on nodes that have these labels.
                     maxProperties: 32
                     type: object
                   tolerations:
-                    description: Taints that the pods accept.
+                    description: The pods tolerate these taints.
                     items:
                       properties:
                         key:
                           maxLength: 256
                           type: string
-                          description: 'The taint''s key. Unset: any.'
+                          description: This is the taint's key. If it is unset, any key matches.
                         operator:
                           enum:
                           - Equal
                           - Exists
                           type: string
-                          description: How the taint's value is compared.
+                          description: '`Equal` compares the taint''s value with `value`, and `Exists` accepts any value.'
                         value:
                           maxLength: 256
                           type: string
-                          description: The taint's value.
+                          description: This is the taint's value.
                         effect:
                           enum:
                           - NoSchedule
                           - PreferNoSchedule
                           - NoExecute
                           type: string
-                          description: 'The taint''s effect. Unset: any.'
+                          description: This is the taint's effect. If it is unset, any effect matches.
                         tolerationSeconds:
                           type: integer
-                          description: How long a NoExecute taint is tolerated.
+                          description: A NoExecute taint is tolerated for this many seconds.
                       type: object
                     maxItems: 32
                     type: array
@@ -1134,23 +1177,27 @@ spec:
                             type: array
                         type: object
                     type: object
-                    description: As in a pod, without namespaces in the terms. A job's own pods have the label `qlorajob.dev/job`.
+                    description: 'Sets the affinity as in a pod, except that terms cannot name namespaces. A job''s own pods
+                      have the label
+
+                      `qlorajob.dev/job`.'
                   priorityClassName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: Any but Kubernetes' own `system-` classes.
+                    description: The pods get this priority class. Kubernetes' own `system-` classes are not allowed.
                   serviceAccountName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
-                    description: For a cloud's workload identity. Its API token is never mounted.
+                    description: The pods run under this service account, for a cloud's workload identity. Its API token is
+                      never mounted.
                   imagePullSecrets:
-                    description: Beside the chart's.
+                    description: These Secrets are used to pull images, in addition to the chart's.
                     items:
                       properties:
                         name:
-                          description: Its name, in the job's namespace.
+                          description: This is the Secret's name, in the job's namespace.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -1163,66 +1210,66 @@ spec:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: Added to each pod.
+                    description: These labels are added to each pod.
                     maxProperties: 32
                     type: object
                   annotations:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Added to each pod.
+                    description: These annotations are added to each pod.
                     maxProperties: 32
                     type: object
                   volumes:
-                    description: More volumes. Those that the URIs name need no entry.
+                    description: Adds volumes to each pod. A volume that one of the job's URIs names needs no entry.
                     items:
                       properties:
                         name:
-                          description: What `volumeMounts` calls it.
+                          description: '`volumeMounts` refers to the volume by this name.'
                           maxLength: 50
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         persistentVolumeClaim:
                           properties:
                             claimName:
-                              description: A claim in the job's namespace.
+                              description: This is the claim's name, in the job's namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             readOnly:
                               type: boolean
-                              description: Mount it read-only.
+                              description: If true, the claim is mounted read-only.
                           required:
                           - claimName
                           type: object
-                          description: A claim.
+                          description: Makes a volume from a PersistentVolumeClaim.
                         configMap:
                           properties:
                             name:
-                              description: Its name, in the job's namespace.
+                              description: This is the object's name, in the job's namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
                               type: boolean
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the object is missing.
                           required: *id003
                           type: object
-                          description: A ConfigMap.
+                          description: Makes a volume from a ConfigMap.
                         secret:
                           properties:
                             secretName:
-                              description: A Secret in the job's namespace.
+                              description: This is the Secret's name, in the job's namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
                               type: boolean
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the Secret is missing.
                           required:
                           - secretName
                           type: object
-                          description: A Secret.
+                          description: Makes a volume from a Secret.
                         emptyDir:
                           properties:
                             medium:
@@ -1230,38 +1277,38 @@ spec:
                               - ''
                               - Memory
                               type: string
-                              description: 'Unset: the node''s disk.'
+                              description: '`Memory` keeps the files in memory. If it is unset, they are on the node''s disk.'
                             sizeLimit:
                               x-kubernetes-preserve-unknown-fields: true
-                              description: The pod is evicted beyond it.
+                              description: The pod is evicted if the volume grows beyond this size.
                           type: object
-                          description: Scratch space.
+                          description: Makes an empty volume for scratch files.
                       required:
                       - name
                       type: object
                     maxItems: 16
                     type: array
                   volumeMounts:
-                    description: Where they appear.
+                    description: Says where the entries of `volumes` are mounted.
                     items:
                       properties:
                         name:
-                          description: One of `volumes`.
+                          description: This is the name of an entry in `volumes`.
                           maxLength: 50
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         mountPath:
-                          description: Where it appears.
+                          description: The volume appears at this path.
                           maxLength: 1024
                           pattern: ^/[^:]*$
                           type: string
                         subPath:
                           maxLength: 1024
                           type: string
-                          description: The part of the volume to mount.
+                          description: Only this part of the volume is mounted.
                         readOnly:
                           type: boolean
-                          description: Mount it read-only.
+                          description: If true, the volume is mounted read-only.
                       required:
                       - name
                       - mountPath
@@ -1270,77 +1317,92 @@ spec:
                     type: array
                   ipcLock:
                     type: boolean
-                    description: Add the capability IPC_LOCK, which RDMA needs. The chart must allow it.
+                    description: If true, the pods get the capability IPC_LOCK, which RDMA needs. The chart must allow it.
                   securityContext:
                     properties:
                       runAsUser:
                         maximum: 2147483647
                         minimum: 0
                         type: integer
-                        description: 'Unset: the chart''s, 1000. With 0, the pods no longer pass Pod Security `restricted`.'
+                        description: 'The pods run as this user. If it is unset, the chart''s value applies, which is 1000
+                          by default. With 0, the pods
+
+                          no longer pass the Pod Security level `restricted`.'
                       runAsGroup:
                         maximum: 2147483647
                         minimum: 0
                         type: integer
-                        description: 'Unset: the chart''s, 1000.'
+                        description: The pods run as this group. If it is unset, the chart's value applies, which is 1000
+                          by default.
                       fsGroup:
                         maximum: 2147483647
                         minimum: 0
                         type: integer
-                        description: 'The group that may write the volumes. Unset: the chart''s, 1000.'
+                        description: This group may write to the volumes. If it is unset, the chart's value applies, which
+                          is 1000 by default.
                     type: object
-                    description: Whom the pods run as.
+                    description: Sets the user and the groups that the pods run as.
                   terminationGracePeriodSeconds:
                     default: 120
-                    description: How long an evicted pod has to finish its step and save a checkpoint.
+                    description: An evicted pod has this many seconds to finish its step and save a checkpoint.
                     maximum: 3600
                     minimum: 0
                     type: integer
                 type: object
-                description: Settings of the pods. A change applies from the next attempt.
+                description: Configures the pods. A change applies from the next attempt.
                 default: {}
               failurePolicy:
                 properties:
                   maxRetries:
                     default: 3
-                    description: Retries for causes that may pass. The count starts afresh at each new checkpoint.
+                    description: 'A failure that may be temporary is retried up to this many times. The count starts again
+                      at each new
+
+                      checkpoint.'
                     maximum: 100
                     minimum: 0
                     type: integer
                   remediate:
                     default: true
-                    description: After a failure that a setting can cure, try again with that setting changed. The spec stays
-                      as it is.
+                    description: 'If true, a failure that a setting can cure is retried with that setting changed. The spec
+                      itself stays as it
+
+                      is.'
                     type: boolean
                   stallTimeoutSeconds:
                     default: 600
-                    description: How long every rank may show no sign of work before the job counts as hung.
+                    description: The job counts as hung once no rank has shown a sign of work for this many seconds.
                     maximum: 86400
                     minimum: 5
                     type: integer
                   startTimeoutSeconds:
                     default: 1800
-                    description: How long an attempt's containers may take to start. The model's download does not count.
+                    description: An attempt's containers must start within this many seconds. The model's download does not
+                      count.
                     maximum: 604800
                     minimum: 5
                     type: integer
                 type: object
-                description: When to retry and when to give up. It can change at any time.
+                description: Says when to retry and when to give up. It can be changed at any time.
                 default: {}
               suspend:
                 default: false
-                description: Save a checkpoint and free the GPUs. Set it back to resume.
+                description: If true, the job saves a checkpoint and frees its GPUs. Set it back to false to resume.
                 type: boolean
               activeDeadlineSeconds:
                 maximum: 2147483647
                 minimum: 1
                 type: integer
-                description: A limit on the time of all attempts together. At it, the job saves a checkpoint and fails.
+                description: All attempts together may take this many seconds. At the limit, the job saves a checkpoint and
+                  fails.
               ttlSecondsAfterFinished:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
-                description: How long a finished job's pods and their logs are kept. The QLoraJob and its output stay.
+                description: 'A finished job''s pods and their logs are deleted after this many seconds. The QLoraJob and
+                  its output are
+
+                  kept.'
             type: object
             x-kubernetes-validations:
             - fieldPath: .model

@@ -118,13 +118,13 @@ spec:
           spec:
             properties:
               activeDeadlineSeconds:
-                description: A limit on the time of all attempts together. At it,
-                  the job saves a checkpoint and fails.
+                description: All attempts together may take this many seconds. At
+                  the limit, the job saves a checkpoint and fails.
                 maximum: 2147483647
                 minimum: 1
                 type: integer
               dataset:
-                description: The examples to learn from.
+                description: Names the data to train on.
                 properties:
                   columns:
                     description: Column names, where they differ from the usual ones.
@@ -268,27 +268,28 @@ spec:
                     || !self.uri.contains(''://'')'
               distributed:
                 default: {}
-                description: Pods, GPUs and how they talk.
+                description: Sets the number of pods and GPUs, and how they share
+                  the work.
                 properties:
                   gpusPerPod:
                     default: 1
-                    description: Each pod's GPU limit, and its number of ranks. 0
-                      trains on the CPU.
+                    description: Each pod gets this many GPUs and runs one rank on
+                      each. With 0, the job trains on the CPU.
                     maximum: 16
                     minimum: 0
                     type: integer
                   launcher:
                     default: torchrun
-                    description: What starts the ranks.
+                    description: This program starts the ranks.
                     enum:
                     - torchrun
                     - accelerate
                     type: string
                   nccl:
-                    description: NCCL's settings. A field that is unset sets no variable.
+                    description: Configures NCCL. A field that is unset sets no variable.
                     properties:
                       debug:
-                        description: NCCL_DEBUG.
+                        description: Sets NCCL_DEBUG, which is NCCL's log level.
                         enum:
                         - VERSION
                         - WARN
@@ -296,23 +297,26 @@ spec:
                         - TRACE
                         type: string
                       infiniband:
-                        description: '`enabled` fails without InfiniBand (NCCL_NET=IB),
-                          `disabled` sets NCCL_IB_DISABLE, `auto` leaves it to NCCL.'
+                        description: |-
+                          `enabled` sets NCCL_NET=IB, so the job fails without InfiniBand. `disabled` sets NCCL_IB_DISABLE, and `auto`
+                          leaves the choice to NCCL.
                         enum:
                         - auto
                         - enabled
                         - disabled
                         type: string
                       socketInterface:
-                        description: NCCL_SOCKET_IFNAME.
+                        description: Sets NCCL_SOCKET_IFNAME, which chooses the network
+                          interfaces that NCCL uses.
                         maxLength: 256
                         pattern: ^[\^=]{0,2}[-\w.,]+$
                         type: string
                     type: object
                   offload:
                     default: none
-                    description: What ZeRO keeps in the host's memory. `all` adds
-                      the weights, and needs `zero3`.
+                    description: |-
+                      Says what ZeRO moves to the host's memory. `optimizer` moves the optimizer's state. `all` also moves the weights,
+                      and needs `zero3`.
                     enum:
                     - none
                     - optimizer
@@ -320,19 +324,21 @@ spec:
                     type: string
                   pods:
                     default: 1
-                    description: How many pods train together.
+                    description: This many pods train together.
                     maximum: 256
                     minimum: 1
                     type: integer
                   processesPerPod:
-                    description: 'Ranks in each pod on the CPU. Unset: 1.'
+                    description: Each pod runs this many ranks when the job trains
+                      on the CPU. If it is unset, each runs one.
                     maximum: 64
                     minimum: 1
                     type: integer
                   strategy:
                     default: ddp
-                    description: DeepSpeed's `zero1` shards the optimizer's state,
-                      `zero2` the gradients too, and `zero3` the weights too.
+                    description: |-
+                      `ddp` keeps a full copy of everything on each rank. DeepSpeed's `zero1` shards the optimizer's state, `zero2`
+                      also shards the gradients, and `zero3` also shards the weights.
                     enum:
                     - ddp
                     - zero1
@@ -347,61 +353,65 @@ spec:
                   rule: '!has(self.processesPerPod) || self.gpusPerPod == 0'
               failurePolicy:
                 default: {}
-                description: When to retry and when to give up. It can change at any
-                  time.
+                description: Says when to retry and when to give up. It can be changed
+                  at any time.
                 properties:
                   maxRetries:
                     default: 3
-                    description: Retries for causes that may pass. The count starts
-                      afresh at each new checkpoint.
+                    description: |-
+                      A failure that may be temporary is retried up to this many times. The count starts again at each new
+                      checkpoint.
                     maximum: 100
                     minimum: 0
                     type: integer
                   remediate:
                     default: true
-                    description: After a failure that a setting can cure, try again
-                      with that setting changed. The spec stays as it is.
+                    description: |-
+                      If true, a failure that a setting can cure is retried with that setting changed. The spec itself stays as it
+                      is.
                     type: boolean
                   stallTimeoutSeconds:
                     default: 600
-                    description: How long every rank may show no sign of work before
-                      the job counts as hung.
+                    description: The job counts as hung once no rank has shown a sign
+                      of work for this many seconds.
                     maximum: 86400
                     minimum: 5
                     type: integer
                   startTimeoutSeconds:
                     default: 1800
-                    description: How long an attempt's containers may take to start.
-                      The model's download does not count.
+                    description: An attempt's containers must start within this many
+                      seconds. The model's download does not count.
                     maximum: 604800
                     minimum: 5
                     type: integer
                 type: object
               lora:
                 default: {}
-                description: The adapter's shape.
+                description: Configures the LoRA adapter.
                 properties:
                   alpha:
                     default: 32
-                    description: Updates are scaled by alpha / rank.
+                    description: The updates are scaled by `alpha` divided by `rank`.
                     maximum: 4096
                     minimum: 1
                     type: integer
                   dora:
                     default: false
-                    description: 'DoRA: learn each row''s magnitude too. It is slower.'
+                    description: If true, DoRA is used, which also learns the magnitude
+                      of each row. It is slower.
                     type: boolean
                   dropout:
                     default: 0
-                    description: Dropout on the adapter's input. Above 0, losses depend
-                      on how a step is split.
+                    description: |-
+                      This share of the adapter's input is dropped out. Above 0, the losses depend on how a step is split into
+                      micro-batches.
                     exclusiveMaximum: true
                     maximum: 1
                     minimum: 0
                     type: number
                   modulesToSave:
-                    description: Layers to train whole and save with the adapter,
-                      such as `lm_head`.
+                    description: These layers, such as `lm_head`, are trained in full
+                      and saved with the adapter.
                     items:
                       maxLength: 256
                       minLength: 1
@@ -410,20 +420,21 @@ spec:
                     type: array
                   rank:
                     default: 16
-                    description: The rank of each update matrix.
+                    description: This is the rank of each update matrix.
                     maximum: 1024
                     minimum: 1
                     type: integer
                   rsLora:
                     default: false
-                    description: 'Rank-stabilised LoRA: scale by alpha over the square
-                      root of the rank.'
+                    description: If true, rank-stabilised LoRA is used, which scales
+                      by `alpha` divided by the square root of `rank`.
                     type: boolean
                   targetModules:
                     default:
                     - all-linear
-                    description: The last parts of the names of the layers to adapt,
-                      or `all-linear` alone.
+                    description: |-
+                      The layers whose names end in one of these are adapted. `all-linear` adapts every linear layer, and must be the
+                      only entry.
                     items:
                       maxLength: 256
                       minLength: 1
@@ -433,7 +444,7 @@ spec:
                     type: array
                 type: object
               model:
-                description: The model to fine-tune.
+                description: Names the model to fine-tune.
                 properties:
                   cache:
                     description: 'Where downloads are kept: `pvc://CLAIM/PATH` or
@@ -487,7 +498,8 @@ spec:
                   message: must be pvc://CLAIM/PATH or file:///PATH
                   rule: '!has(self.cache) || self.cache.matches(''^(pvc|file)://'')'
               output:
-                description: Where the result goes. It outlives the job.
+                description: Says where the result is written. The result outlives
+                  the job.
                 properties:
                   merge:
                     default: false
@@ -594,12 +606,12 @@ spec:
                   rule: '!has(self.uri) || self.uri.matches(''^(pvc|s3|file)://'')'
               pod:
                 default: {}
-                description: Settings of the pods. A change applies from the next
-                  attempt.
+                description: Configures the pods. A change applies from the next attempt.
                 properties:
                   affinity:
-                    description: As in a pod, without namespaces in the terms. A job's
-                      own pods have the label `qlorajob.dev/job`.
+                    description: |-
+                      Sets the affinity as in a pod, except that terms cannot name namespaces. A job's own pods have the label
+                      `qlorajob.dev/job`.
                     properties:
                       nodeAffinity:
                         properties:
@@ -963,60 +975,65 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: Added to each pod.
+                    description: These annotations are added to each pod.
                     maxProperties: 32
                     type: object
                   env:
-                    description: Environment variables.
+                    description: Sets environment variables in each pod.
                     items:
                       properties:
                         name:
-                          description: The variable's name.
+                          description: This is the variable's name.
                           maxLength: 253
                           pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
                           type: string
                         value:
-                          description: Its value.
+                          description: This is the variable's value.
                           maxLength: 8192
                           type: string
                         valueFrom:
-                          description: Where its value comes from instead.
+                          description: Takes the value from a Secret or a ConfigMap,
+                            in place of `value`.
                           properties:
                             configMapKeyRef:
-                              description: A key of a ConfigMap.
+                              description: Takes the value from a key of a ConfigMap.
                               properties:
                                 key:
-                                  description: The key that holds the value.
+                                  description: This key holds the value.
                                   maxLength: 253
                                   pattern: ^[-._a-zA-Z0-9]+$
                                   type: string
                                 name:
-                                  description: Its name, in the job's namespace.
+                                  description: This is the object's name, in the job's
+                                    namespace.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 optional:
-                                  description: Start even if it is missing.
+                                  description: If true, the pods start even if the
+                                    object is missing.
                                   type: boolean
                               required:
                               - name
                               - key
                               type: object
                             secretKeyRef:
-                              description: A key of a Secret.
+                              description: Takes the value from a key of a Secret.
                               properties:
                                 key:
-                                  description: The key that holds the value.
+                                  description: This key holds the value.
                                   maxLength: 253
                                   pattern: ^[-._a-zA-Z0-9]+$
                                   type: string
                                 name:
-                                  description: Its name, in the job's namespace.
+                                  description: This is the object's name, in the job's
+                                    namespace.
                                   maxLength: 253
                                   pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                                   type: string
                                 optional:
-                                  description: Start even if it is missing.
+                                  description: If true, the pods start even if the
+                                    object is missing.
                                   type: boolean
                               required:
                               - name
@@ -1029,39 +1046,42 @@ spec:
                     maxItems: 128
                     type: array
                   envFrom:
-                    description: Secrets and ConfigMaps to take environment variables
-                      from.
+                    description: Takes environment variables from Secrets and ConfigMaps.
                     items:
                       properties:
                         configMapRef:
-                          description: Every key of a ConfigMap.
+                          description: Turns every key of a ConfigMap into a variable.
                           properties:
                             name:
-                              description: Its name, in the job's namespace.
+                              description: This is the object's name, in the job's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the object
+                                is missing.
                               type: boolean
                           required:
                           - name
                           type: object
                         prefix:
-                          description: Put before each name.
+                          description: This text is put before each variable's name.
                           maxLength: 253
                           pattern: ^[-._a-zA-Z][-._a-zA-Z0-9]*$
                           type: string
                         secretRef:
-                          description: Every key of a Secret.
+                          description: Turns every key of a Secret into a variable.
                           properties:
                             name:
-                              description: Its name, in the job's namespace.
+                              description: This is the object's name, in the job's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the object
+                                is missing.
                               type: boolean
                           required:
                           - name
@@ -1070,17 +1090,19 @@ spec:
                     maxItems: 32
                     type: array
                   image:
-                    description: 'Unset: the chart''s trainer image. For a script,
-                      any image with `python3` 3.8 or newer and torch.'
+                    description: |-
+                      The pods run this image. If it is unset, they run the chart's trainer image. A script can use any image that has
+                      torch and `python3` 3.8 or newer.
                     maxLength: 512
                     pattern: ^\S*$
                     type: string
                   imagePullSecrets:
-                    description: Beside the chart's.
+                    description: These Secrets are used to pull images, in addition
+                      to the chart's.
                     items:
                       properties:
                         name:
-                          description: Its name, in the job's namespace.
+                          description: This is the Secret's name, in the job's namespace.
                           maxLength: 253
                           pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                           type: string
@@ -1090,134 +1112,143 @@ spec:
                     maxItems: 16
                     type: array
                   ipcLock:
-                    description: Add the capability IPC_LOCK, which RDMA needs. The
-                      chart must allow it.
+                    description: If true, the pods get the capability IPC_LOCK, which
+                      RDMA needs. The chart must allow it.
                     type: boolean
                   labels:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: Added to each pod.
+                    description: These labels are added to each pod.
                     maxProperties: 32
                     type: object
                   nodeSelector:
                     additionalProperties:
                       maxLength: 63
                       type: string
-                    description: Labels that a node must have.
+                    description: The pods run only on nodes that have these labels.
                     maxProperties: 32
                     type: object
                   priorityClassName:
-                    description: Any but Kubernetes' own `system-` classes.
+                    description: The pods get this priority class. Kubernetes' own
+                      `system-` classes are not allowed.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   resources:
-                    description: What each pod asks for.
+                    description: Sets each pod's resource requests and limits.
                     properties:
                       limits:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: The same, huge pages, and devices such as `rdma/ib`.
+                        description: |-
+                          Each pod is limited to this much `cpu`, `memory`, `ephemeral-storage`, huge pages, and devices such as `rdma/ib`.
                           The GPU limit comes from `distributed.gpusPerPod`.
                         maxProperties: 8
                         type: object
                       requests:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: '`cpu`, `memory` and `ephemeral-storage`. CPU
-                          and memory that are not named grow with the pod''s ranks.'
+                        description: |-
+                          Each pod requests this much `cpu`, `memory` and `ephemeral-storage`. If CPU or memory is not given, its request
+                          grows with the number of ranks in the pod.
                         maxProperties: 8
                         type: object
                     type: object
                   securityContext:
-                    description: Whom the pods run as.
+                    description: Sets the user and the groups that the pods run as.
                     properties:
                       fsGroup:
-                        description: 'The group that may write the volumes. Unset:
-                          the chart''s, 1000.'
+                        description: This group may write to the volumes. If it is
+                          unset, the chart's value applies, which is 1000 by default.
                         maximum: 2147483647
                         minimum: 0
                         type: integer
                       runAsGroup:
-                        description: 'Unset: the chart''s, 1000.'
+                        description: The pods run as this group. If it is unset, the
+                          chart's value applies, which is 1000 by default.
                         maximum: 2147483647
                         minimum: 0
                         type: integer
                       runAsUser:
-                        description: 'Unset: the chart''s, 1000. With 0, the pods
-                          no longer pass Pod Security `restricted`.'
+                        description: |-
+                          The pods run as this user. If it is unset, the chart's value applies, which is 1000 by default. With 0, the pods
+                          no longer pass the Pod Security level `restricted`.
                         maximum: 2147483647
                         minimum: 0
                         type: integer
                     type: object
                   serviceAccountName:
-                    description: For a cloud's workload identity. Its API token is
-                      never mounted.
+                    description: The pods run under this service account, for a cloud's
+                      workload identity. Its API token is never mounted.
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                   sharedMemory:
-                    description: 'The size of `/dev/shm`, whose use counts as memory.
-                      Unset: 2Gi a rank.'
+                    description: Sets the size of `/dev/shm`, whose contents count
+                      as the pod's memory. If it is unset, each rank gets 2Gi.
                     x-kubernetes-preserve-unknown-fields: true
                   terminationGracePeriodSeconds:
                     default: 120
-                    description: How long an evicted pod has to finish its step and
-                      save a checkpoint.
+                    description: An evicted pod has this many seconds to finish its
+                      step and save a checkpoint.
                     maximum: 3600
                     minimum: 0
                     type: integer
                   tolerations:
-                    description: Taints that the pods accept.
+                    description: The pods tolerate these taints.
                     items:
                       properties:
                         effect:
-                          description: 'The taint''s effect. Unset: any.'
+                          description: This is the taint's effect. If it is unset,
+                            any effect matches.
                           enum:
                           - NoSchedule
                           - PreferNoSchedule
                           - NoExecute
                           type: string
                         key:
-                          description: 'The taint''s key. Unset: any.'
+                          description: This is the taint's key. If it is unset, any
+                            key matches.
                           maxLength: 256
                           type: string
                         operator:
-                          description: How the taint's value is compared.
+                          description: '`Equal` compares the taint''s value with `value`,
+                            and `Exists` accepts any value.'
                           enum:
                           - Equal
                           - Exists
                           type: string
                         tolerationSeconds:
-                          description: How long a NoExecute taint is tolerated.
+                          description: A NoExecute taint is tolerated for this many
+                            seconds.
                           type: integer
                         value:
-                          description: The taint's value.
+                          description: This is the taint's value.
                           maxLength: 256
                           type: string
                       type: object
                     maxItems: 32
                     type: array
                   volumeMounts:
-                    description: Where they appear.
+                    description: Says where the entries of `volumes` are mounted.
                     items:
                       properties:
                         mountPath:
-                          description: Where it appears.
+                          description: The volume appears at this path.
                           maxLength: 1024
                           pattern: ^/[^:]*$
                           type: string
                         name:
-                          description: One of `volumes`.
+                          description: This is the name of an entry in `volumes`.
                           maxLength: 50
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         readOnly:
-                          description: Mount it read-only.
+                          description: If true, the volume is mounted read-only.
                           type: boolean
                         subPath:
-                          description: The part of the volume to mount.
+                          description: Only this part of the volume is mounted.
                           maxLength: 1024
                           type: string
                       required:
@@ -1227,63 +1258,72 @@ spec:
                     maxItems: 16
                     type: array
                   volumes:
-                    description: More volumes. Those that the URIs name need no entry.
+                    description: Adds volumes to each pod. A volume that one of the
+                      job's URIs names needs no entry.
                     items:
                       properties:
                         configMap:
-                          description: A ConfigMap.
+                          description: Makes a volume from a ConfigMap.
                           properties:
                             name:
-                              description: Its name, in the job's namespace.
+                              description: This is the object's name, in the job's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             optional:
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the object
+                                is missing.
                               type: boolean
                           required:
                           - name
                           type: object
                         emptyDir:
-                          description: Scratch space.
+                          description: Makes an empty volume for scratch files.
                           properties:
                             medium:
-                              description: 'Unset: the node''s disk.'
+                              description: '`Memory` keeps the files in memory. If
+                                it is unset, they are on the node''s disk.'
                               enum:
                               - ""
                               - Memory
                               type: string
                             sizeLimit:
-                              description: The pod is evicted beyond it.
+                              description: The pod is evicted if the volume grows
+                                beyond this size.
                               x-kubernetes-preserve-unknown-fields: true
                           type: object
                         name:
-                          description: What `volumeMounts` calls it.
+                          description: '`volumeMounts` refers to the volume by this
+                            name.'
                           maxLength: 50
                           pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                           type: string
                         persistentVolumeClaim:
-                          description: A claim.
+                          description: Makes a volume from a PersistentVolumeClaim.
                           properties:
                             claimName:
-                              description: A claim in the job's namespace.
+                              description: This is the claim's name, in the job's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             readOnly:
-                              description: Mount it read-only.
+                              description: If true, the claim is mounted read-only.
                               type: boolean
                           required:
                           - claimName
                           type: object
                         secret:
-                          description: A Secret.
+                          description: Makes a volume from a Secret.
                           properties:
                             optional:
-                              description: Start even if it is missing.
+                              description: If true, the pods start even if the Secret
+                                is missing.
                               type: boolean
                             secretName:
-                              description: A Secret in the job's namespace.
+                              description: This is the Secret's name, in the job's
+                                namespace.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
@@ -1298,30 +1338,32 @@ spec:
                 type: object
               quantization:
                 default: {}
-                description: How bitsandbytes stores the base model.
+                description: Says how bitsandbytes stores the base model.
                 properties:
                   bits:
                     default: 4
-                    description: Bits for each weight of the base model. One that
-                      is already quantised keeps its own settings.
+                    description: |-
+                      Each weight of the base model is stored in this many bits. A model that is already quantised keeps its own
+                      settings.
                     enum:
                     - 4
                     - 8
                     type: integer
                   doubleQuant:
                     default: true
-                    description: Quantise the quantisation constants too.
+                    description: If true, the quantisation constants are quantised
+                      too, which saves more memory.
                     type: boolean
                   type:
                     default: nf4
-                    description: The 4-bit number format.
+                    description: 4-bit weights are stored in this number format.
                     enum:
                     - nf4
                     - fp4
                     type: string
                 type: object
               script:
-                description: Your own script, in place of the built-in trainer.
+                description: Runs your own script in place of the built-in trainer.
                 properties:
                   args:
                     description: Its arguments, passed exactly as written.
@@ -1350,46 +1392,52 @@ spec:
                   rule: '!has(self.uri) || self.uri.matches(''^(configmap|pvc|file)://'')'
               suspend:
                 default: false
-                description: Save a checkpoint and free the GPUs. Set it back to resume.
+                description: If true, the job saves a checkpoint and frees its GPUs.
+                  Set it back to false to resume.
                 type: boolean
               training:
                 default: {}
-                description: The optimisation.
+                description: Sets the length of the run, the batch, the optimizer
+                  and the checkpoints.
                 properties:
                   batchSize:
                     default: 16
-                    description: Examples for each optimizer step, over all ranks.
+                    description: Each optimizer step takes this many examples, counted
+                      over all ranks.
                     maximum: 65536
                     minimum: 1
                     type: integer
                   checkpointEverySeconds:
                     default: 1800
-                    description: One is also saved after the first step that ends
-                      this long after the last one.
+                    description: A checkpoint is also saved after the first step that
+                      ends this many seconds after the last checkpoint.
                     maximum: 604800
                     minimum: 1
                     type: integer
                   checkpointEverySteps:
                     default: 100
-                    description: How often a checkpoint is saved.
+                    description: A checkpoint is saved each time this many steps have
+                      been made.
                     maximum: 10000000
                     minimum: 1
                     type: integer
                   compile:
-                    description: 'Compile each layer with `torch.compile`. It lengthens
-                      the start, and no GPU has shown its gain yet. Unset: no.'
+                    description: |-
+                      If true, each layer is compiled with `torch.compile`. That lengthens the start, and its gain has not been
+                      measured on a GPU. It is off if unset.
                     type: boolean
                   epochs:
-                    description: 'Passes over the data. Unset: 1, unless `maxSteps`
-                      is set.'
+                    description: Training goes through the data this many times. If
+                      neither this nor `maxSteps` is set, it goes through once.
                     exclusiveMinimum: true
                     maximum: 10000
                     minimum: 0
                     type: number
                   gradientCheckpointing:
                     default: auto
-                    description: Recompute activations to save memory, never reentrantly.
-                      `auto` does so for as few layers as it must.
+                    description: |-
+                      Recomputes activations in the backward pass to save memory, always in the non-reentrant way. `auto` does so for
+                      only as many layers as it must.
                     enum:
                     - auto
                     - always
@@ -1397,32 +1445,35 @@ spec:
                     type: string
                   keepCheckpoints:
                     default: 2
-                    description: How many of the newest are kept.
+                    description: This many of the newest checkpoints are kept.
                     maximum: 100
                     minimum: 1
                     type: integer
                   learningRate:
                     default: 0.0002
-                    description: The highest learning rate.
+                    description: This is the peak learning rate.
                     exclusiveMinimum: true
                     maximum: 1
                     minimum: 0
                     type: number
                   maxGradNorm:
                     default: 1
-                    description: 'Gradients are clipped to this norm. 0: never.'
+                    description: Gradients are clipped to this norm. 0 turns clipping
+                      off.
                     maximum: 1000000
                     minimum: 0
                     type: number
                   maxLength:
                     default: 2048
-                    description: Tokens kept of each example, at most as many as the
-                      model takes. The report counts the examples cut.
+                    description: |-
+                      Each example is truncated to this many tokens, or to the model's own limit if that is lower. The report counts
+                      the truncated examples.
                     maximum: 1048576
                     minimum: 8
                     type: integer
                   maxSteps:
-                    description: Optimizer steps, in place of `epochs`.
+                    description: Training runs for this many optimizer steps. It cannot
+                      be set together with `epochs`.
                     maximum: 10000000
                     minimum: 1
                     type: integer
@@ -1434,8 +1485,8 @@ spec:
                     type: integer
                   optimizer:
                     default: adamw
-                    description: All but `adamw` are bitsandbytes', and need the strategy
-                      `ddp`.
+                    description: Chooses the optimizer. All but `adamw` come from
+                      bitsandbytes and need the strategy `ddp`.
                     enum:
                     - adamw
                     - adamw8bit
@@ -1444,8 +1495,9 @@ spec:
                     type: string
                   precision:
                     default: auto
-                    description: '`auto` is bf16 on GPUs that have it, else fp16 if
-                      the model can bear it, else fp32, as on the CPU.'
+                    description: |-
+                      Sets the compute precision. `auto` chooses bf16 on GPUs that have it, or else fp16 if that is safe for the model,
+                      or else fp32. On the CPU it chooses fp32.
                     enum:
                     - auto
                     - bf16
@@ -1453,8 +1505,9 @@ spec:
                     - fp32
                     type: string
                   reportTo:
-                    description: Where each step's loss also goes. MLflow and W&B
-                      read their usual variables, from `pod.env`.
+                    description: |-
+                      Each step's loss is also sent to these trackers. MLflow and W&B read their usual environment variables, which you
+                      can set in `pod.env`.
                     items:
                       enum:
                       - tensorboard
@@ -1465,8 +1518,8 @@ spec:
                     type: array
                   schedule:
                     default: linear
-                    description: How the learning rate falls to 0 after the warm-up,
-                      if at all.
+                    description: After the warm-up, `linear` and `cosine` lower the
+                      learning rate to 0, and `constant` keeps it.
                     enum:
                     - linear
                     - cosine
@@ -1474,26 +1527,28 @@ spec:
                     type: string
                   seed:
                     default: 42
-                    description: Decides the held-out rows, the order of examples
-                      and the adapter's first weights.
+                    description: The seed decides which rows are held out, the order
+                      of the examples and the adapter's initial weights.
                     maximum: 2147483647
                     minimum: 0
                     type: integer
                   warmupRatio:
-                    description: 'The share of the steps over which the learning rate
-                      rises from 0. Unset: none.'
+                    description: |-
+                      The learning rate rises from 0 over this share of the steps. If neither this nor `warmupSteps` is set, there is
+                      no warm-up.
                     exclusiveMaximum: true
                     maximum: 1
                     minimum: 0
                     type: number
                   warmupSteps:
-                    description: The same as a number of steps.
+                    description: The learning rate rises from 0 over this many steps.
+                      It cannot be set together with `warmupRatio`.
                     maximum: 10000000
                     minimum: 0
                     type: integer
                   weightDecay:
                     default: 0
-                    description: AdamW's weight decay.
+                    description: Sets AdamW's weight decay.
                     maximum: 1
                     minimum: 0
                     type: number
@@ -1506,8 +1561,9 @@ spec:
                   message: cannot be set with warmupRatio
                   rule: '!(has(self.warmupRatio) && has(self.warmupSteps))'
               ttlSecondsAfterFinished:
-                description: How long a finished job's pods and their logs are kept.
-                  The QLoraJob and its output stay.
+                description: |-
+                  A finished job's pods and their logs are deleted after this many seconds. The QLoraJob and its output are
+                  kept.
                 maximum: 2147483647
                 minimum: 0
                 type: integer

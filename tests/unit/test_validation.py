@@ -73,7 +73,7 @@ def test_yaml_is_read_as_kubectl_reads_it(content):
         (b"a:\n\tb: 1", "line 2 is indented with a tab"),
         ("a:\xa01\nb: 2".encode(), "line 1 has a no-break space"),
         (b"```yaml\na: 1\n```", "line 1 is a Markdown fence"),
-        (b'// mine\n{"a": 1}', "line 1 is a // comment"),
+        (b'// mine\n{\n"a": 1}', "line 1 is a // comment"),
         ("a: é\nb: \x1b".encode(), "line 2: the control character U.001B"),
         (b"just words", "objects"),
         (b"\xff\x00\x80", "text"),

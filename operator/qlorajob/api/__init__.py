@@ -1,1 +1,1 @@
-"""The QLoraJob resource and the plan that pods read: the one source of the CRD and its reference page."""
+"""Defines the QLoraJob resource and the plan that pods read. The CRD and its reference are generated from it."""

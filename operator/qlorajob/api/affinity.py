@@ -1,4 +1,4 @@
-"""`spec.pod.affinity`, under Kubernetes' own field names."""
+"""Defines `spec.pod.affinity`, with Kubernetes' own field names."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""What the API's models share."""
+"""Defines the base classes and the types that the API's models share."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
@@ -15,7 +15,7 @@ ShortText = Annotated[str, Field(max_length=256)]
 
 @dataclass(frozen=True)
 class Rule:
-    """A CEL rule for the API server. Planning repeats it for manifests that never reach one."""
+    """A CEL rule for the API server. `planning` repeats each check for manifests that never reach an API server."""
 
     expression: str
     field: str
@@ -23,7 +23,10 @@ class Rule:
 
 
 class Model(BaseModel):
-    """Snake case in Python, camel case on the wire. Unknown fields are ignored, as a newer release may add some."""
+    """A model whose fields are snake case in Python and camel case in JSON.
+
+    It ignores unknown fields, because a newer release may add some.
+    """
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -36,14 +39,15 @@ class Model(BaseModel):
     rules: ClassVar[tuple[Rule, ...]] = ()
 
     def to_wire(self) -> dict[str, Any]:
+        """Return the model as JSON data, without the fields that are None."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
     def to_short_wire(self) -> dict[str, Any]:
-        """Without what is at its default."""
+        """Return the model as JSON data, without the fields that have their default."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
 class Input(Model):
-    """What users write. Like the API server, it refuses unknown fields and converts no types."""
+    """A model that users write. Like the API server, it refuses unknown fields and converts no types."""
 
     model_config = ConfigDict(extra="forbid", strict=True)

@@ -1,4 +1,4 @@
-"""Turns the models into a CustomResourceDefinition, whose structural schema allows only a part of JSON Schema."""
+"""Builds the CustomResourceDefinition from the models."""
 
 from typing import Any
 
@@ -24,6 +24,8 @@ _WIDE_COLUMNS = (("Rank", "integer", ".status.failure.rank"), ("Message", "strin
 
 
 class _WithRules(GenerateJsonSchema):
+    """A schema generator that adds each model's CEL rules."""
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
         if rules := schema["cls"].rules:
@@ -36,6 +38,7 @@ def _validation(rule: Rule) -> Schema:
 
 
 def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
+    """Rewrite a JSON Schema as a structural schema, the subset that Kubernetes accepts in a CRD."""
     node = dict(node)
     if "anyOf" in node:
         (choice,) = (option for option in node.pop("anyOf") if option.get("type") != "null")
@@ -53,7 +56,7 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
     if "properties" in node:
         node.pop("additionalProperties", None)
         node["properties"] = {name: _structural(child, definitions) for name, child in node["properties"].items()}
-        # Nested defaults apply only below a parent that is there.
+        # Kubernetes applies a nested default only if its parent exists.
         if node.pop("default", None) and any("default" in child for child in node["properties"].values()):
             node["default"] = {}
     for key in ("items", "additionalProperties"):
@@ -63,11 +66,13 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
 
 
 def schema_of(model: type[Model]) -> Schema:
+    """Return a model's schema in the form that a CRD takes."""
     schema = model.model_json_schema(schema_generator=_WithRules)
     return _structural(schema, schema.pop("$defs"))
 
 
 def definition() -> Schema:
+    """Return the CustomResourceDefinition of QLoraJob."""
     columns: list[Schema] = [{"name": name, "type": kind, "jsonPath": path} for name, kind, path in _COLUMNS]
     columns += [{"name": name, "type": kind, "jsonPath": path, "priority": 1} for name, kind, path in _WIDE_COLUMNS]
     schema = {

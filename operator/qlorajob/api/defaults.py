@@ -1,4 +1,4 @@
-"""What an administrator sets for every job, through the chart."""
+"""Defines the cluster's defaults."""
 
 from qlorajob.api.base import Input
 from qlorajob.api.pod import SecurityContext, Toleration
@@ -6,6 +6,8 @@ from qlorajob.api.spec import Nccl
 
 
 class ClusterDefaults(Input):
+    """The settings that an administrator makes for every job, through the chart."""
+
     trainer_image: str = "qlorajob-trainer-cuda:0.1.0"
     supervisor_image: str = "qlorajob-operator:0.1.0"
     image_pull_secrets: list[str] = []

@@ -1,4 +1,4 @@
-"""The QLoraJob as a whole."""
+"""Defines the QLoraJob as a whole."""
 
 from dataclasses import dataclass, field
 

@@ -109,12 +109,12 @@ def _number(value: float) -> float:
 
 
 def _described(error: yaml.MarkedYAMLError, text: str) -> str:
-    """Describe a syntax error, and name a common mistake on its line or the one before."""
+    """Describe a syntax error, and name a common mistake on its line or the two before."""
     if error.problem_mark is None:
         return str(error.problem)
     last = error.problem_mark.line + 1
     words = f"line {last}: {error.problem}"
-    for number, line in list(enumerate(text.splitlines(), 1))[max(0, last - 2) : last]:
+    for number, line in list(enumerate(text.splitlines(), 1))[max(0, last - 3) : last]:
         for pattern, advice in _COMMON_MISTAKES.items():
             if re.match(pattern, line):
                 return f"{words} (line {number} {advice})"

@@ -1,4 +1,4 @@
-"""The names and labels by which a job's objects find each other."""
+"""Defines the names and the labels by which a job's objects find each other."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ _MAX_STEM_LENGTH = 52  # leaves room for "-ATTEMPT-INDEX" in a host name
 
 
 def label_safe(name: str, limit: int) -> str:
-    """`name` where it is a DNS label that fits, or else a readable stand-in that no other name shares."""
+    """Return `name` if it is a DNS label within `limit`, or else a readable label that ends in its hash."""
     if len(name) <= limit and re.fullmatch(r"[a-z][-a-z0-9]*", name):
         return name
     readable = re.sub(r"[^a-z0-9]", "-", name if name[0].isalpha() else f"q{name}")
@@ -30,5 +30,8 @@ def label_safe(name: str, limit: int) -> str:
 
 
 def attempt_name(job_name: str, attempt: int) -> str:
-    """The name of an attempt's Job, Service and ConfigMap. A Service's may not be `llama-3.1` or `7b`; a job's may."""
+    """Return the name of an attempt's Job, Service and ConfigMap.
+
+    A job may be called `llama-3.1` or `7b`, but a Service may not.
+    """
     return f"{label_safe(job_name, _MAX_STEM_LENGTH)}-{attempt}"

@@ -1,4 +1,4 @@
-"""`spec.pod`: the allow-listed part of a pod, under Kubernetes' own field names."""
+"""Defines `spec.pod`, the part of a pod that users may set, with Kubernetes' own field names."""
 
 from typing import Annotated, Literal
 
@@ -16,154 +16,159 @@ UnixId = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 class Reference(Input):
     name: ObjectName
-    """Its name, in the job's namespace."""
+    """This is the object's name, in the job's namespace."""
     optional: bool | None = None
-    """Start even if it is missing."""
+    """If true, the pods start even if the object is missing."""
 
 
 class KeyReference(Reference):
     key: DataKey
-    """The key that holds the value."""
+    """This key holds the value."""
 
 
 class VariableSource(Input):
     secret_key_ref: KeyReference | None = None
-    """A key of a Secret."""
+    """Takes the value from a key of a Secret."""
     config_map_key_ref: KeyReference | None = None
-    """A key of a ConfigMap."""
+    """Takes the value from a key of a ConfigMap."""
 
 
 class Variable(Input):
     name: VariableName
-    """The variable's name."""
+    """This is the variable's name."""
     value: Annotated[str, Field(max_length=8192)] | None = None
-    """Its value."""
+    """This is the variable's value."""
     value_from: VariableSource | None = None
-    """Where its value comes from instead."""
+    """Takes the value from a Secret or a ConfigMap, in place of `value`."""
 
 
 class VariablesSource(Input):
     secret_ref: Reference | None = None
-    """Every key of a Secret."""
+    """Turns every key of a Secret into a variable."""
     config_map_ref: Reference | None = None
-    """Every key of a ConfigMap."""
+    """Turns every key of a ConfigMap into a variable."""
     prefix: VariableName | None = None
-    """Put before each name."""
+    """This text is put before each variable's name."""
 
 
 class Resources(Input):
     requests: dict[str, Quantity] = Field(default={}, max_length=8)
-    """`cpu`, `memory` and `ephemeral-storage`. CPU and memory that are not named grow with the pod's ranks."""
+    """Each pod requests this much `cpu`, `memory` and `ephemeral-storage`. If CPU or memory is not given, its request
+    grows with the number of ranks in the pod."""
     limits: dict[str, Quantity] = Field(default={}, max_length=8)
-    """The same, huge pages, and devices such as `rdma/ib`. The GPU limit comes from `distributed.gpusPerPod`."""
+    """Each pod is limited to this much `cpu`, `memory`, `ephemeral-storage`, huge pages, and devices such as `rdma/ib`.
+    The GPU limit comes from `distributed.gpusPerPod`."""
 
 
 class Toleration(Input):
     key: ShortText | None = None
-    """The taint's key. Unset: any."""
+    """This is the taint's key. If it is unset, any key matches."""
     operator: Literal["Equal", "Exists"] | None = None
-    """How the taint's value is compared."""
+    """`Equal` compares the taint's value with `value`, and `Exists` accepts any value."""
     value: ShortText | None = None
-    """The taint's value."""
+    """This is the taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """The taint's effect. Unset: any."""
+    """This is the taint's effect. If it is unset, any effect matches."""
     toleration_seconds: int | None = None
-    """How long a NoExecute taint is tolerated."""
+    """A NoExecute taint is tolerated for this many seconds."""
 
 
 class SecurityContext(Input):
     run_as_user: UnixId | None = None
-    """Unset: the chart's, 1000. With 0, the pods no longer pass Pod Security `restricted`."""
+    """The pods run as this user. If it is unset, the chart's value applies, which is 1000 by default. With 0, the pods
+    no longer pass the Pod Security level `restricted`."""
     run_as_group: UnixId | None = None
-    """Unset: the chart's, 1000."""
+    """The pods run as this group. If it is unset, the chart's value applies, which is 1000 by default."""
     fs_group: UnixId | None = None
-    """The group that may write the volumes. Unset: the chart's, 1000."""
+    """This group may write to the volumes. If it is unset, the chart's value applies, which is 1000 by default."""
 
 
 class Named(Input):
     name: ObjectName
-    """Its name, in the job's namespace."""
+    """This is the Secret's name, in the job's namespace."""
 
 
 class ClaimVolume(Input):
     claim_name: ObjectName
-    """A claim in the job's namespace."""
+    """This is the claim's name, in the job's namespace."""
     read_only: bool | None = None
-    """Mount it read-only."""
+    """If true, the claim is mounted read-only."""
 
 
 class SecretVolume(Input):
     secret_name: ObjectName
-    """A Secret in the job's namespace."""
+    """This is the Secret's name, in the job's namespace."""
     optional: bool | None = None
-    """Start even if it is missing."""
+    """If true, the pods start even if the Secret is missing."""
 
 
 class EmptyVolume(Input):
     medium: Literal["", "Memory"] | None = None
-    """Unset: the node's disk."""
+    """`Memory` keeps the files in memory. If it is unset, they are on the node's disk."""
     size_limit: Quantity | None = None
-    """The pod is evicted beyond it."""
+    """The pod is evicted if the volume grows beyond this size."""
 
 
 class Volume(Input):
     name: VolumeName
-    """What `volumeMounts` calls it."""
+    """`volumeMounts` refers to the volume by this name."""
     persistent_volume_claim: ClaimVolume | None = None
-    """A claim."""
+    """Makes a volume from a PersistentVolumeClaim."""
     config_map: Reference | None = None
-    """A ConfigMap."""
+    """Makes a volume from a ConfigMap."""
     secret: SecretVolume | None = None
-    """A Secret."""
+    """Makes a volume from a Secret."""
     empty_dir: EmptyVolume | None = None
-    """Scratch space."""
+    """Makes an empty volume for scratch files."""
 
 
 class VolumeMount(Input):
     name: VolumeName
-    """One of `volumes`."""
+    """This is the name of an entry in `volumes`."""
     mount_path: Annotated[str, Field(max_length=1024, pattern=r"^/[^:]*$")]
-    """Where it appears."""
+    """The volume appears at this path."""
     sub_path: Annotated[str, Field(max_length=1024)] | None = None
-    """The part of the volume to mount."""
+    """Only this part of the volume is mounted."""
     read_only: bool | None = None
-    """Mount it read-only."""
+    """If true, the volume is mounted read-only."""
 
 
 class PodOptions(Input):
     image: Annotated[str, Field(max_length=512, pattern=r"^\S*$")] | None = None
-    """Unset: the chart's trainer image. For a script, any image with `python3` 3.8 or newer and torch."""
+    """The pods run this image. If it is unset, they run the chart's trainer image. A script can use any image that has
+    torch and `python3` 3.8 or newer."""
     resources: Resources = Resources()
-    """What each pod asks for."""
+    """Sets each pod's resource requests and limits."""
     shared_memory: Quantity | None = None
-    """The size of `/dev/shm`, whose use counts as memory. Unset: 2Gi a rank."""
+    """Sets the size of `/dev/shm`, whose contents count as the pod's memory. If it is unset, each rank gets 2Gi."""
     env: list[Variable] = Field(default=[], max_length=128)
-    """Environment variables."""
+    """Sets environment variables in each pod."""
     env_from: list[VariablesSource] = Field(default=[], max_length=32)
-    """Secrets and ConfigMaps to take environment variables from."""
+    """Takes environment variables from Secrets and ConfigMaps."""
     node_selector: Labels = {}
-    """Labels that a node must have."""
+    """The pods run only on nodes that have these labels."""
     tolerations: list[Toleration] = Field(default=[], max_length=32)
-    """Taints that the pods accept."""
+    """The pods tolerate these taints."""
     affinity: Affinity | None = None
-    """As in a pod, without namespaces in the terms. A job's own pods have the label `qlorajob.dev/job`."""
+    """Sets the affinity as in a pod, except that terms cannot name namespaces. A job's own pods have the label
+    `qlorajob.dev/job`."""
     priority_class_name: ObjectName | None = None
-    """Any but Kubernetes' own `system-` classes."""
+    """The pods get this priority class. Kubernetes' own `system-` classes are not allowed."""
     service_account_name: ObjectName | None = None
-    """For a cloud's workload identity. Its API token is never mounted."""
+    """The pods run under this service account, for a cloud's workload identity. Its API token is never mounted."""
     image_pull_secrets: list[Named] = Field(default=[], max_length=16)
-    """Beside the chart's."""
+    """These Secrets are used to pull images, in addition to the chart's."""
     labels: Labels = {}
-    """Added to each pod."""
+    """These labels are added to each pod."""
     annotations: dict[str, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=32)
-    """Added to each pod."""
+    """These annotations are added to each pod."""
     volumes: list[Volume] = Field(default=[], max_length=16)
-    """More volumes. Those that the URIs name need no entry."""
+    """Adds volumes to each pod. A volume that one of the job's URIs names needs no entry."""
     volume_mounts: list[VolumeMount] = Field(default=[], max_length=16)
-    """Where they appear."""
+    """Says where the entries of `volumes` are mounted."""
     ipc_lock: bool | None = None
-    """Add the capability IPC_LOCK, which RDMA needs. The chart must allow it."""
+    """If true, the pods get the capability IPC_LOCK, which RDMA needs. The chart must allow it."""
     security_context: SecurityContext = SecurityContext()
-    """Whom the pods run as."""
+    """Sets the user and the groups that the pods run as."""
     termination_grace_period_seconds: int = Field(default=120, ge=0, le=3600)
-    """How long an evicted pod has to finish its step and save a checkpoint."""
+    """An evicted pod has this many seconds to finish its step and save a checkpoint."""

@@ -1,4 +1,4 @@
-"""What a user asks for. Attribute docstrings become `kubectl explain` and docs/reference.md."""
+"""Defines a job's spec. The attribute docstrings become `kubectl explain` and docs/reference.md."""
 
 import functools
 import re
@@ -17,28 +17,31 @@ Strategy = Literal["ddp", "zero1", "zero2", "zero3"]
 
 class Quantization(Input):
     bits: Literal[4, 8] = 4
-    """Bits for each weight of the base model. One that is already quantised keeps its own settings."""
+    """Each weight of the base model is stored in this many bits. A model that is already quantised keeps its own
+    settings."""
     type: Literal["nf4", "fp4"] = "nf4"
-    """The 4-bit number format."""
+    """4-bit weights are stored in this number format."""
     double_quant: bool = True
-    """Quantise the quantisation constants too."""
+    """If true, the quantisation constants are quantised too, which saves more memory."""
 
 
 class Lora(Input):
     rank: int = Field(default=16, ge=1, le=1024)
-    """The rank of each update matrix."""
+    """This is the rank of each update matrix."""
     alpha: int = Field(default=32, ge=1, le=4096)
-    """Updates are scaled by alpha / rank."""
+    """The updates are scaled by `alpha` divided by `rank`."""
     dropout: float = Field(default=0.0, ge=0, lt=1)
-    """Dropout on the adapter's input. Above 0, losses depend on how a step is split."""
+    """This share of the adapter's input is dropped out. Above 0, the losses depend on how a step is split into
+    micro-batches."""
     target_modules: list[Name] = Field(default=["all-linear"], min_length=1, max_length=64)
-    """The last parts of the names of the layers to adapt, or `all-linear` alone."""
+    """The layers whose names end in one of these are adapted. `all-linear` adapts every linear layer, and must be the
+    only entry."""
     modules_to_save: list[Name] = Field(default=[], max_length=16)
-    """Layers to train whole and save with the adapter, such as `lm_head`."""
+    """These layers, such as `lm_head`, are trained in full and saved with the adapter."""
     rs_lora: bool = False
-    """Rank-stabilised LoRA: scale by alpha over the square root of the rank."""
+    """If true, rank-stabilised LoRA is used, which scales by `alpha` divided by the square root of `rank`."""
     dora: bool = False
-    """DoRA: learn each row's magnitude too. It is slower."""
+    """If true, DoRA is used, which also learns the magnitude of each row. It is slower."""
 
 
 class Training(Input):
@@ -49,54 +52,61 @@ class Training(Input):
     rules = (ONE_LENGTH, ONE_WARM_UP)
 
     epochs: Annotated[float, Field(gt=0, le=10_000)] | None = None
-    """Passes over the data. Unset: 1, unless `maxSteps` is set."""
+    """Training goes through the data this many times. If neither this nor `maxSteps` is set, it goes through once."""
     max_steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
-    """Optimizer steps, in place of `epochs`."""
+    """Training runs for this many optimizer steps. It cannot be set together with `epochs`."""
     batch_size: int = Field(default=16, ge=1, le=65_536)
-    """Examples for each optimizer step, over all ranks."""
+    """Each optimizer step takes this many examples, counted over all ranks."""
     micro_batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
     """Examples for each forward pass on one rank. It changes memory and speed, not the result. Unset: what fits."""
     learning_rate: float = Field(default=2e-4, gt=0, le=1)
-    """The highest learning rate."""
+    """This is the peak learning rate."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"
-    """How the learning rate falls to 0 after the warm-up, if at all."""
+    """After the warm-up, `linear` and `cosine` lower the learning rate to 0, and `constant` keeps it."""
     warmup_ratio: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """The share of the steps over which the learning rate rises from 0. Unset: none."""
+    """The learning rate rises from 0 over this share of the steps. If neither this nor `warmupSteps` is set, there is
+    no warm-up."""
     warmup_steps: Annotated[int, Field(ge=0, le=10_000_000)] | None = None
-    """The same as a number of steps."""
+    """The learning rate rises from 0 over this many steps. It cannot be set together with `warmupRatio`."""
     optimizer: Literal["adamw", "adamw8bit", "pagedAdamw", "pagedAdamw8bit"] = "adamw"
-    """All but `adamw` are bitsandbytes', and need the strategy `ddp`."""
+    """Chooses the optimizer. All but `adamw` come from bitsandbytes and need the strategy `ddp`."""
     weight_decay: float = Field(default=0.0, ge=0, le=1)
-    """AdamW's weight decay."""
+    """Sets AdamW's weight decay."""
     max_grad_norm: float = Field(default=1.0, ge=0, le=1e6)
-    """Gradients are clipped to this norm. 0: never."""
+    """Gradients are clipped to this norm. 0 turns clipping off."""
     max_length: int = Field(default=2048, ge=8, le=1_048_576)
-    """Tokens kept of each example, at most as many as the model takes. The report counts the examples cut."""
+    """Each example is truncated to this many tokens, or to the model's own limit if that is lower. The report counts
+    the truncated examples."""
     precision: Precision = "auto"
-    """`auto` is bf16 on GPUs that have it, else fp16 if the model can bear it, else fp32, as on the CPU."""
+    """Sets the compute precision. `auto` chooses bf16 on GPUs that have it, or else fp16 if that is safe for the model,
+    or else fp32. On the CPU it chooses fp32."""
     gradient_checkpointing: Literal["auto", "always", "never"] = "auto"
-    """Recompute activations to save memory, never reentrantly. `auto` does so for as few layers as it must."""
+    """Recomputes activations in the backward pass to save memory, always in the non-reentrant way. `auto` does so for
+    only as many layers as it must."""
     compile: bool | None = None
-    """Compile each layer with `torch.compile`. It lengthens the start, and no GPU has shown its gain yet. Unset: no."""
+    """If true, each layer is compiled with `torch.compile`. That lengthens the start, and its gain has not been
+    measured on a GPU. It is off if unset."""
     checkpoint_every_steps: int = Field(default=100, ge=1, le=10_000_000)
-    """How often a checkpoint is saved."""
+    """A checkpoint is saved each time this many steps have been made."""
     checkpoint_every_seconds: int = Field(default=1800, ge=1, le=604_800)
-    """One is also saved after the first step that ends this long after the last one."""
+    """A checkpoint is also saved after the first step that ends this many seconds after the last checkpoint."""
     keep_checkpoints: int = Field(default=2, ge=1, le=100)
-    """How many of the newest are kept."""
+    """This many of the newest checkpoints are kept."""
     report_to: list[Literal["tensorboard", "mlflow", "wandb"]] = Field(default=[], max_length=3)
-    """Where each step's loss also goes. MLflow and W&B read their usual variables, from `pod.env`."""
+    """Each step's loss is also sent to these trackers. MLflow and W&B read their usual environment variables, which you
+    can set in `pod.env`."""
     seed: int = Field(default=42, ge=0, le=2**31 - 1)
-    """Decides the held-out rows, the order of examples and the adapter's first weights."""
+    """The seed decides which rows are held out, the order of the examples and the adapter's initial weights."""
 
 
 class Nccl(Input):
     socket_interface: Annotated[str, Field(max_length=256, pattern=r"^[\^=]{0,2}[-\w.,]+$")] | None = None
-    """NCCL_SOCKET_IFNAME."""
+    """Sets NCCL_SOCKET_IFNAME, which chooses the network interfaces that NCCL uses."""
     infiniband: Literal["auto", "enabled", "disabled"] | None = None
-    """`enabled` fails without InfiniBand (NCCL_NET=IB), `disabled` sets NCCL_IB_DISABLE, `auto` leaves it to NCCL."""
+    """`enabled` sets NCCL_NET=IB, so the job fails without InfiniBand. `disabled` sets NCCL_IB_DISABLE, and `auto`
+    leaves the choice to NCCL."""
     debug: Literal["VERSION", "WARN", "INFO", "TRACE"] | None = None
-    """NCCL_DEBUG."""
+    """Sets NCCL_DEBUG, which is NCCL's log level."""
 
 
 class Distributed(Input):
@@ -108,19 +118,21 @@ class Distributed(Input):
     rules = (CPU_ONLY,)
 
     pods: int = Field(default=1, ge=1, le=256)
-    """How many pods train together."""
+    """This many pods train together."""
     gpus_per_pod: int = Field(default=1, ge=0, le=16)
-    """Each pod's GPU limit, and its number of ranks. 0 trains on the CPU."""
+    """Each pod gets this many GPUs and runs one rank on each. With 0, the job trains on the CPU."""
     processes_per_pod: Annotated[int, Field(ge=1, le=64)] | None = None
-    """Ranks in each pod on the CPU. Unset: 1."""
+    """Each pod runs this many ranks when the job trains on the CPU. If it is unset, each runs one."""
     strategy: Strategy = "ddp"
-    """DeepSpeed's `zero1` shards the optimizer's state, `zero2` the gradients too, and `zero3` the weights too."""
+    """`ddp` keeps a full copy of everything on each rank. DeepSpeed's `zero1` shards the optimizer's state, `zero2`
+    also shards the gradients, and `zero3` also shards the weights."""
     offload: Literal["none", "optimizer", "all"] = "none"
-    """What ZeRO keeps in the host's memory. `all` adds the weights, and needs `zero3`."""
+    """Says what ZeRO moves to the host's memory. `optimizer` moves the optimizer's state. `all` also moves the weights,
+    and needs `zero3`."""
     launcher: Literal["torchrun", "accelerate"] = "torchrun"
-    """What starts the ranks."""
+    """This program starts the ranks."""
     nccl: Nccl = Nccl()
-    """NCCL's settings. A field that is unset sets no variable."""
+    """Configures NCCL. A field that is unset sets no variable."""
 
     @property
     def ranks_per_pod(self) -> int:
@@ -133,13 +145,15 @@ class Distributed(Input):
 
 class FailurePolicy(Input):
     max_retries: int = Field(default=3, ge=0, le=100)
-    """Retries for causes that may pass. The count starts afresh at each new checkpoint."""
+    """A failure that may be temporary is retried up to this many times. The count starts again at each new
+    checkpoint."""
     remediate: bool = True
-    """After a failure that a setting can cure, try again with that setting changed. The spec stays as it is."""
+    """If true, a failure that a setting can cure is retried with that setting changed. The spec itself stays as it
+    is."""
     stall_timeout_seconds: int = Field(default=600, ge=5, le=86_400)
-    """How long every rank may show no sign of work before the job counts as hung."""
+    """The job counts as hung once no rank has shown a sign of work for this many seconds."""
     start_timeout_seconds: int = Field(default=1800, ge=5, le=604_800)
-    """How long an attempt's containers may take to start. The model's download does not count."""
+    """An attempt's containers must start within this many seconds. The model's download does not count."""
 
 
 TRAINER_NEEDS = {
@@ -160,41 +174,42 @@ class Spec(Input):
     rules = (*TRAINER_NEEDS.values(), *_IMMUTABLE)
 
     model: BaseModelSource | None = None
-    """The model to fine-tune."""
+    """Names the model to fine-tune."""
     dataset: Dataset | None = None
-    """The examples to learn from."""
+    """Names the data to train on."""
     output: Output | None = None
-    """Where the result goes. It outlives the job."""
+    """Says where the result is written. The result outlives the job."""
     quantization: Quantization = Quantization()
-    """How bitsandbytes stores the base model."""
+    """Says how bitsandbytes stores the base model."""
     lora: Lora = Lora()
-    """The adapter's shape."""
+    """Configures the LoRA adapter."""
     training: Training = Training()
-    """The optimisation."""
+    """Sets the length of the run, the batch, the optimizer and the checkpoints."""
     distributed: Distributed = Distributed()
-    """Pods, GPUs and how they talk."""
+    """Sets the number of pods and GPUs, and how they share the work."""
     script: Script | None = None
-    """Your own script, in place of the built-in trainer."""
+    """Runs your own script in place of the built-in trainer."""
     pod: PodOptions = PodOptions()
-    """Settings of the pods. A change applies from the next attempt."""
+    """Configures the pods. A change applies from the next attempt."""
     failure_policy: FailurePolicy = FailurePolicy()
-    """When to retry and when to give up. It can change at any time."""
+    """Says when to retry and when to give up. It can be changed at any time."""
     suspend: bool = False
-    """Save a checkpoint and free the GPUs. Set it back to resume."""
+    """If true, the job saves a checkpoint and frees its GPUs. Set it back to false to resume."""
     active_deadline_seconds: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = None
-    """A limit on the time of all attempts together. At it, the job saves a checkpoint and fails."""
+    """All attempts together may take this many seconds. At the limit, the job saves a checkpoint and fails."""
     ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
-    """How long a finished job's pods and their logs are kept. The QLoraJob and its output stay."""
+    """A finished job's pods and their logs are deleted after this many seconds. The QLoraJob and its output are
+    kept."""
 
     def remotes(self) -> dict[str, Dataset | Output | Copy]:
-        """The sections that may need credentials of their own, by field path."""
+        """Return the sections that may need credentials of their own, by field path."""
         copies = enumerate(self.output.publish if self.output else ())
         sections = {"dataset": self.dataset, "output": self.output}
         found: dict[str, Dataset | Output | Copy] = {path: section for path, section in sections.items() if section}
         return found | {f"output.publish[{index}]": copy for index, copy in copies}
 
     def uri_texts(self) -> dict[str, str]:
-        """The URIs that are set, by field path."""
+        """Return the text of each URI that is set, by field path."""
         texts = {
             "model.uri": self.model.uri if self.model else None,
             "model.cache": self.model.cache if self.model else None,
@@ -204,14 +219,16 @@ class Spec(Input):
         return {path: text for path, text in texts.items() if text}
 
     def uris(self) -> dict[str, uri.Uri]:
+        """Return each URI that is set, parsed, by field path."""
         return {path: parse_uri(path, text) for path, text in self.uri_texts().items()}
 
 
 @functools.lru_cache(maxsize=256)
 def parse_uri(path: str, text: str) -> uri.Uri:
+    """Parse the URI in the field `path`, or raise ValueError if that field does not take its scheme."""
     return uri.parse(text, URI_SCHEMES[re.sub(r"\[\d+\]", "", path)], is_dataset=path == "dataset.uri")
 
 
 def credentials_prefix(path: str) -> str:
-    """What the names of a section's variables start with, such as QLORAJOB_OUTPUT_PUBLISH_0_."""
+    """Return the prefix of the variables with a section's credentials, such as QLORAJOB_OUTPUT_PUBLISH_0_."""
     return "_".join(["QLORAJOB", *re.findall(r"\w+", path.upper()), ""])

@@ -1,4 +1,4 @@
-"""Where models, data, scripts and results are."""
+"""Parses the URIs that say where models, data, scripts and results are."""
 
 import re
 from dataclasses import dataclass
@@ -14,15 +14,17 @@ _SHAPES = {
     "https": (r"(?P<name>[\w.:\[\]-]+)(?P<path>/[!-~]+)", "https://HOST/PATH"),
     "file": (r"(?P<path>.+)", "file:///PATH"),
 }
-# The hub's own spelling of a dataset, which may name a file or a folder in it.
+# This is the hub's own spelling of a dataset, which may name a file or a folder in it.
 _HUB_DATASET = rf"datasets/(?P<name>{_HUB_PART}/{_HUB_PART})(@(?P<revision>[\w.%-]+))?(/(?P<path>.*))?"
 
 
 @dataclass(frozen=True)
 class Uri:
+    """The parts of a URI."""
+
     scheme: str
     name: str = ""
-    """The repository, claim, ConfigMap, bucket or host."""
+    """The name of the repository, claim, ConfigMap, bucket or host."""
     path: str = ""
     revision: str | None = None
 
@@ -32,7 +34,7 @@ class Uri:
 
 
 def parse(text: str, schemes: tuple[str, ...] = tuple(_SHAPES), *, is_dataset: bool = False) -> Uri:
-    """Raises ValueError, with the spellings that would do, where `text` is not a URI of one of `schemes`."""
+    """Parse a URI of one of `schemes`, or raise ValueError with the spellings that are accepted."""
     scheme, separator, rest = text.partition("://")
     if not separator:
         scheme, rest = "hf", text
@@ -49,5 +51,6 @@ def parse(text: str, schemes: tuple[str, ...] = tuple(_SHAPES), *, is_dataset: b
 
 
 def describe(schemes: tuple[str, ...]) -> str:
+    """List the spellings of these schemes, for a message."""
     *others, last = (_SHAPES[scheme][1] for scheme in schemes)
     return f"{', '.join(others)} or {last}" if others else last

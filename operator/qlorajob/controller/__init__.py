@@ -1,1 +1,1 @@
-"""The shell around `lifecycle.decide`: watches, one work queue, reading logs and writing objects."""
+"""Runs `lifecycle.decide` in a cluster. It watches objects, queues jobs, reads logs and writes the results."""

@@ -1,4 +1,4 @@
-"""The watched objects, reduced to what a decision needs and keyed by their QLoraJob's uid."""
+"""Caches the watched objects, reduced to what a decision needs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from qlorajob.diagnosis import pods
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle.model import Gang
 
-# With the namespace, so that a pod elsewhere cannot pass for a job's own by wearing its labels.
+# Namespace, QLoraJob uid and attempt. The namespace keeps out a pod elsewhere that has copied the job's labels.
 AttemptKey = tuple[str, str, str]
 
 
 @dataclass(frozen=True)
 class BatchJob:
+    """The fields of an attempt's Kubernetes Job that the operator reads."""
+
     uid: str
     completions: int
     failed_indexes: frozenset[int]
@@ -30,7 +32,10 @@ class BatchJob:
 
 
 class Cache:
-    """Not kopf's indexes: they fill in a time that grows with the square of their size, and cannot forget."""
+    """Holds the QLoraJobs by uid, and their Jobs and pods by attempt.
+
+    kopf's indexes are not used, because they take quadratic time to fill and cannot drop an object on request.
+    """
 
     def __init__(self) -> None:
         self.jobs: dict[str, dict[str, Any]] = {}
@@ -38,16 +43,18 @@ class Cache:
         self._children: dict[AttemptKey, dict[str, BatchJob | Pod]] = {}
 
     def uids(self) -> set[str]:
+        """Return the uids of all cached objects."""
         return self.jobs.keys() | self._attempt_of.keys()
 
     def attempt(self, job: Mapping[str, Any], number: int | None) -> tuple[BatchJob | None, list[Pod]]:
+        """Return an attempt's Job, if it exists, and its pods in the order of their indexes."""
         key = (job["metadata"]["namespace"], job["metadata"]["uid"], str(number))
         children = self._children.get(key, {}).values()
         batch_job = next((each for each in children if isinstance(each, BatchJob)), None)
         return batch_job, sorted((each for each in children if isinstance(each, Pod)), key=lambda pod: pod.index)
 
     def keep(self, item: Mapping[str, Any]) -> str:
-        """Returns the uid of the QLoraJob that it concerns."""
+        """Add or replace an object, and return the uid of the QLoraJob that it belongs to."""
         metadata = item["metadata"]
         uid: str = metadata["uid"]
         if item["kind"] == names.KIND:
@@ -56,14 +63,14 @@ class Cache:
         self.forget(uid)  # its labels may have changed
         labels = metadata["labels"]
         key: AttemptKey = (metadata["namespace"], labels[names.UID_LABEL], labels.get(names.ATTEMPT_LABEL, ""))
-        # First, so that an object that cannot be read does not keep the cache from ever counting as filled.
+        # This comes before parsing, so that an unreadable object cannot keep the cache from counting as filled.
         self._attempt_of[uid] = key
         child = pods.from_object(item) if item["kind"] == "Pod" else _batch_job_from(item)
         self._children.setdefault(key, {})[uid] = child
         return key[1]
 
     def forget(self, uid: str) -> str:
-        """Returns the uid of the QLoraJob that it concerned."""
+        """Remove an object, and return the uid of the QLoraJob that it belonged to."""
         self.jobs.pop(uid, None)
         if (key := self._attempt_of.pop(uid, None)) is None:
             return uid
@@ -89,6 +96,6 @@ def _batch_job_from(job: Mapping[str, Any]) -> BatchJob:
 
 
 def _indexes(ranges: str) -> frozenset[int]:
-    """From the Job's own notation, such as "1,3-5"."""
+    """Parse a Job's list of indexes, such as "1,3-5"."""
     bounds = [part.split("-") for part in ranges.split(",") if part]
     return frozenset(index for bound in bounds for index in range(int(bound[0]), int(bound[-1]) + 1))

@@ -1,4 +1,4 @@
-"""Carries out a decision's actions in the cluster. Each can be repeated safely."""
+"""Carries out a decision's actions in the cluster. Each of them can safely be repeated."""
 
 import hashlib
 import logging
@@ -26,10 +26,11 @@ _EVENT_MESSAGE_LENGTH = 1024
 
 
 class CreationRefused(Exception):
-    """The cluster will not have an object: a quota, a policy, or a name that is taken."""
+    """The cluster refuses to create an object, because of a quota, a policy or a name that is taken."""
 
 
 async def create_all(kube: Kube, objects: list[Object]) -> None:
+    """Create the objects, and skip those that the same job has already created."""
     for item in objects:
         kind, metadata = item["kind"], item["metadata"]
         try:
@@ -45,6 +46,7 @@ async def create_all(kube: Kube, objects: list[Object]) -> None:
 
 
 async def tear_down(kube: Kube, job: Mapping[str, Any], action: TeardownAction, now: datetime) -> None:
+    """Carry out an action that stops or deletes a part of an attempt."""
     namespace = job["metadata"]["namespace"]
     match action:
         case AbortPod(pod):
@@ -58,12 +60,13 @@ async def tear_down(kube: Kube, job: Mapping[str, Any], action: TeardownAction, 
             name = names.attempt_name(job["metadata"]["name"], attempt)
             await kube.patch("Job", namespace, name, {"spec": {"parallelism": 0}})
         case DeleteAttempt(attempt):
-            # The Job last: while it is there, this is asked for again.
+            # The Job goes last, because this action is repeated for as long as the Job exists.
             for kind in ("ConfigMap", "Service", "Job"):
                 await _delete_own(kube, job, kind, names.attempt_name(job["metadata"]["name"], attempt))
 
 
 async def _delete_own(kube: Kube, job: Mapping[str, Any], kind: str, name: str) -> None:
+    """Delete an object if it exists and belongs to this job."""
     try:
         metadata = (await kube.get(kind, job["metadata"]["namespace"], name))["metadata"]
     except ApiError as error:
@@ -75,9 +78,10 @@ async def _delete_own(kube: Kube, job: Mapping[str, Any], kind: str, name: str) 
 
 
 async def record_event(kube: Kube, job: Mapping[str, Any], event: Event, now: datetime) -> None:
+    """Log an event and record it on the job. If the cluster refuses it, only a warning is logged."""
     metadata = job["metadata"]
     logger.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], event.reason, event.message)
-    # Named by what it tells, so that an obstacle that comes and goes is told once an attempt.
+    # The name is a hash of the content, so an obstacle that comes and goes is recorded once for each attempt.
     identity = f"{metadata['uid']} {job['status'].get('attempt')} {event.reason} {job['status']['phase']}"
     subject = {"apiVersion": names.API_VERSION, "kind": names.KIND}
     body = {

@@ -1,4 +1,4 @@
-"""The API calls of the operator and the commands, on plain dictionaries."""
+"""Makes the Kubernetes API calls of the operator and the commands, on plain dictionaries."""
 
 import contextlib
 import json
@@ -32,6 +32,8 @@ _LOG_TIMEOUT_SECONDS = 5
 
 
 class ApiError(Exception):
+    """The API server answered with an error status."""
+
     def __init__(self, status: int, body: bytes) -> None:
         self.status = status
         self.message = body.decode(errors="replace")
@@ -44,21 +46,23 @@ REQUEST_ERRORS = (ApiError, aiohttp.ClientError, TimeoutError)
 
 
 class Kube:
+    """A connection to a cluster's API server."""
+
     def __init__(self, api: Any) -> None:
         self._api = api
 
     @classmethod
     async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Kube":
-        """As kubectl does: a pod's own cluster only where no configuration names another."""
+        """Connect as kubectl does. The pod's own cluster is used only if no kubeconfig names another."""
         try:
             await config.load_kube_config(kubeconfig, context, persist_config=False)
-            os.environ.pop("KUBERNETES_SERVICE_HOST", None)  # or kopf would watch another cluster than this writes to
+            os.environ.pop("KUBERNETES_SERVICE_HOST", None)  # otherwise kopf would watch the pod's own cluster
         except config.ConfigException:
             if kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
                 raise
             config.load_incluster_config()
         settings = client.Configuration.get_default_copy()
-        # Left to itself, aiohttp looks for a proxy and a .netrc at every request, in two trips to another thread.
+        # The proxy is looked up once. aiohttp would look for it and a .netrc on another thread at every request.
         settings.proxy = settings.proxy or _proxy_for(settings.host)
         settings.client_session_kwargs = {"trust_env": False}
         return cls(client.ApiClient(settings))
@@ -67,7 +71,7 @@ class Kube:
         await self._api.close()
 
     async def uids(self, kind: str, namespace: str, selector: str = "") -> set[str]:
-        """In every namespace, if it is ""."""
+        """Return the uids of the objects of a kind. An empty `namespace` means all namespaces."""
         found: set[str] = set()
         query = {"labelSelector": selector, "limit": _PAGE_SIZE}
         while True:
@@ -81,12 +85,14 @@ class Kube:
         return _parsed(await self._call("GET", _path(kind, namespace, name)))
 
     async def labelled(self, kind: str, namespace: str, selector: str) -> Sequence[Object]:
+        """Return the objects of a kind that match a label selector."""
         items: Sequence[Object] = _parsed(
             await self._call("GET", _path(kind, namespace), query={"labelSelector": selector})
         )["items"]
         return items
 
     async def apply(self, item: Object) -> None:
+        """Create or update an object with server-side apply."""
         path = _path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
         query = {"fieldManager": "qlorajob", "force": "true", "fieldValidation": "Strict"}
         await self._call("PATCH", path, item, query, content_type="application/apply-patch+yaml")
@@ -98,28 +104,38 @@ class Kube:
         await self._call("PUT", _path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"]), item)
 
     async def replace_status(self, job: Mapping[str, Any], status: Object) -> Object:
-        """Conflicts if the job has changed since it was read, so a decision on a stale view is never stored."""
+        """Write a job's status.
+
+        This conflicts if the job has changed since it was read, so a stale decision is never stored.
+        """
         path = _path(names.KIND, job["metadata"]["namespace"], job["metadata"]["name"])
         return _parsed(await self._call("PUT", f"{path}/status", {**job, "status": status}))
 
     async def patch(self, kind: str, namespace: str, name: str, changes: Object) -> None:
+        """Apply a merge patch, and do nothing if the object is gone."""
         await self._unless_gone("PATCH", _path(kind, namespace, name), changes)
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
+        """Delete the object with this name and uid, and do nothing if it is gone."""
         await self._unless_gone(
             "DELETE", _path(kind, namespace, name), {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         )
 
     async def warnings_about(self, namespace: str, uid: str) -> list[Object]:
+        """Return the warning events about the object with this uid."""
         query = {"fieldSelector": f"involvedObject.uid={uid},type=Warning", "limit": 50}
         return list(_parsed(await self._call("GET", _path("Event", namespace), query=query))["items"])
 
     async def log_tail(self, namespace: str, pod: str, lines: int) -> bytes:
-        """The runtime cuts lines at 16 KiB and the kubelet counts the pieces, so `lines` bounds the size too."""
+        """Return the last lines of a pod's log.
+
+        The runtime cuts lines at 16 KiB and the kubelet counts the pieces, so `lines` also limits the size.
+        """
         query = {"container": names.CONTAINER, "tailLines": lines}
         return await self._call("GET", f"{_path('Pod', namespace, pod)}/log", query=query, timeout=_LOG_TIMEOUT_SECONDS)
 
     async def dated_log(self, namespace: str, pod: str, lines: int | None) -> bytes:
+        """Return a pod's log, or its last lines, with a timestamp on each line."""
         query: Object = {"container": names.CONTAINER, "timestamps": "true"} | (
             {} if lines is None else {"tailLines": lines}
         )
@@ -150,7 +166,7 @@ class Kube:
             header_params={"Content-Type": content_type, "Accept": accept},
             auth_settings=["BearerToken"],
         )
-        # The body goes in only now, as it is plain already and the client would walk and copy all of it.
+        # The body bypasses param_serialize, which would walk and copy what is already plain data.
         response = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
         content: bytes = await response.read()
         if response.status >= HTTPStatus.BAD_REQUEST:

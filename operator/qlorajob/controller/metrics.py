@@ -1,4 +1,4 @@
-"""Prometheus metrics. Only the gauges of running jobs have a job's name, and their number is capped."""
+"""Exports Prometheus metrics. Only the gauges of running jobs carry a job's name, and their number is capped."""
 
 import collections
 from collections.abc import Iterator, Mapping
@@ -22,6 +22,8 @@ _PROGRESS = {
 
 
 class Metrics:
+    """The operator's metrics. It is also the collector that computes the gauges from the cache."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self.registry = registry = prometheus.CollectorRegistry()
@@ -40,7 +42,7 @@ class Metrics:
         self._gpu_seconds = prometheus.Counter(
             "qlorajob_gpu_seconds", "Of ended attempts, by whether their work was kept", ["outcome"], registry=registry
         )
-        # From 0, or increase() would miss each first one.
+        # Each series starts at 0, because increase() would otherwise miss its first increment.
         for reason in causes():
             for final in ("true", "false"):
                 self._failures.labels(reason, final)
@@ -49,6 +51,7 @@ class Metrics:
         registry.register(self)
 
     def count(self, spec: Mapping[str, Any], before: Status, after: Status) -> None:
+        """Count the failure and the GPU time of an attempt that ended with this change of status."""
         last = after.attempts[-1] if after.attempts else None
         ended = last if last and last.end_time and before.attempts and not before.attempts[-1].end_time else None
         if failure := (after.failure if not before.failure else None) or (ended.failure if ended else None):
@@ -61,6 +64,7 @@ class Metrics:
             self._gpu_seconds.labels("lost").inc(spent * (1 - kept))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        """Yield the number of jobs in each phase and the progress of the running ones."""
         jobs = list(self._cache.jobs.values())
         phases = collections.Counter(job.get("status", {}).get("phase", Phase.PENDING) for job in jobs)
         by_phase = GaugeMetricFamily("qlorajob_jobs", "Jobs by phase", labels=["phase"])
@@ -77,5 +81,6 @@ class Metrics:
 
 
 def _share_kept(attempt: Attempt) -> float:
+    """Return the share of the attempt's steps that a checkpoint has kept."""
     made = (attempt.last_step or 0) - (attempt.from_step or 0)
     return min(1, saved_steps(attempt) / made) if made > 0 else 0

@@ -1,4 +1,4 @@
-"""Adds what the watches do not carry to the view of one job: tails of its logs, and events about a slow start."""
+"""Reads what the watches do not deliver about a job: the ends of its logs, and events about a slow start."""
 
 import asyncio
 import dataclasses
@@ -19,19 +19,21 @@ logger = logging.getLogger(__name__)
 _PROGRESS_LINES = 100
 _DIAGNOSIS_LINES = 2000
 _READS_AT_ONCE = 8
-# Just under the poll, so that a timer never finds the last reading still fresh.
+# This is just under the poll interval, so that each poll reads the log anew.
 _FRESH_SECONDS = POLL.total_seconds() * 0.9
 
 
 @dataclasses.dataclass(frozen=True)
 class _CachedLog:
+    """A pod's parsed log, with the state of the pods and the time at which it was read."""
+
     log: log.Log
     circumstances: tuple[object, ...]
     at: float
 
 
 class Observer:
-    """Remembers its readings, so that a burst of watch events does not become a burst of requests."""
+    """Observes one attempt. It caches what it reads, so that a burst of watch events causes few requests."""
 
     def __init__(self, kube: Kube, namespace: str) -> None:
         self._kube, self._namespace = kube, namespace
@@ -40,6 +42,7 @@ class Observer:
         self._reads = asyncio.Semaphore(_READS_AT_ONCE)
 
     async def observe(self, attempt: Attempt, batch_job: BatchJob | None, pods: list[Pod]) -> Observed:
+        """Return the attempt's pods with the logs and the warnings that a decision needs."""
         leader = assess.lead_pod(pods)
         gang = batch_job.as_gang(pods) if batch_job else None
         failures = sum(pod.failed for pod in pods)
@@ -52,11 +55,12 @@ class Observer:
         return Observed(gang, read, await self._warnings_about(unexplained[0]) if unexplained else [])
 
     async def _with_log(self, pod: Pod, lines: int, failures: int) -> Pod:
+        """Return the pod with the last `lines` lines of its log, from the cache if they are recent enough."""
         if not pod.started or (pod.alive and (not lines or pod.node_silent)):
             return pod
         circumstances = (pod.alive, failures if pod.alive else None)
         reading = self._readings.get((pod.uid, lines))
-        # While a peer has failed, the verdict may hang on this pod's next line.
+        # Once a peer has failed, the diagnosis may depend on this pod's next line.
         fresh_for = float("inf") if not pod.alive else 0.5 if failures else _FRESH_SECONDS
         if not reading or reading.circumstances != circumstances or time.monotonic() - reading.at >= fresh_for:
             started_at = time.monotonic()
@@ -72,14 +76,14 @@ class Observer:
             async with self._reads:
                 return await self._kube.log_tail(self._namespace, pod.name, lines)
         except (ApiError, TimeoutError) as error:
-            # These are about the pod or its node. An API server that is busy or down must not pass for an empty log.
+            # These errors concern the pod or its node. A busy API server must not be mistaken for an empty log.
             if isinstance(error, ApiError) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 raise
             logger.warning("Cannot read the log of %s/%s: %r", self._namespace, pod.name, error)
             return b""
 
     async def _warnings_about(self, uid: str) -> list[Note]:
-        # The first look waits a poll, by when most pods have started.
+        # The first request waits for one poll interval, within which most pods start.
         read_at, notes = self._warnings.setdefault(uid, (time.monotonic(), []))
         if time.monotonic() - read_at >= _FRESH_SECONDS:
             events = await self._kube.warnings_about(self._namespace, uid)

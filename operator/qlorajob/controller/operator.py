@@ -1,4 +1,4 @@
-"""The operator's process: probes and metrics, the election, and then the work until it is told to stop."""
+"""Runs the operator. It serves health and metrics, wins the election, and works until it is told to stop."""
 
 import asyncio
 import contextlib
@@ -25,19 +25,24 @@ WORKERS = 16
 
 
 class LeaseLost(Exception):
-    pass
+    """This replica could not renew its Lease and must stop."""
 
 
 @dataclass(frozen=True)
 class OperatorOptions:
+    """The operator's settings from the command line."""
+
     defaults: ClusterDefaults
     namespaces: Sequence[str]
-    """Empty: all."""
+    """The namespaces to watch. An empty list means all of them."""
     lease: tuple[str, str] | None
+    """The namespace and the name of the Lease, if replicas elect a leader."""
     address: tuple[str | None, int] | None
+    """The host and the port on which to serve health and metrics."""
 
 
 async def run(options: OperatorOptions) -> None:
+    """Run the operator until it gets SIGTERM or SIGINT, or loses its Lease."""
     stop, cache = asyncio.Event(), Cache()
     for number in (signal.SIGTERM, signal.SIGINT):  # kopf takes them over once it runs
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -74,7 +79,7 @@ async def _fail_once_lost(election: LeaderElection) -> None:
 
 
 async def _first_of(*duties: Awaitable[object]) -> None:
-    """The others are cancelled. Every write can be cut short and made again, so none needs to be waited for."""
+    """Run the duties until one ends, and cancel the others. Every write can be repeated, so none is waited for."""
     tasks = [asyncio.ensure_future(duty) for duty in duties]
     done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in pending:
@@ -87,7 +92,7 @@ async def _first_of(*duties: Awaitable[object]) -> None:
 
 @contextlib.asynccontextmanager
 async def _serving(metrics: Metrics, host: str | None, port: int) -> AsyncIterator[None]:
-    """A replica that stands by is ready too, or a rollout would never end."""
+    """Serve /healthz and /metrics. A replica on standby reports healthy too, or a rollout would never finish."""
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok")

@@ -1,4 +1,7 @@
-"""One queue for all jobs. kopf serialises by object; a job and its children must be serialised together."""
+"""Queues jobs for reconciling.
+
+kopf serialises work for each object, but a job and its children must be serialised together.
+"""
 
 import asyncio
 import logging
@@ -11,7 +14,10 @@ _LONGEST_RETRY_SECONDS = 30.0
 
 
 class WorkQueue:
-    """A key waits at most once, and is never worked on twice at a time."""
+    """A queue in which a key waits at most once and is never worked on twice at the same time.
+
+    `work` returns the seconds after which its key is due again, or None. If it raises, it is retried with back-off.
+    """
 
     def __init__(self, work: Callable[[str], Awaitable[float | None]]) -> None:
         self._work = work
@@ -22,12 +28,14 @@ class WorkQueue:
         self._retry_seconds: dict[str, float] = {}
 
     def add(self, key: str) -> None:
+        """Queue a key, unless it is already waiting."""
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._busy:
                 self._ready.put_nowait(key)
 
     async def serve(self, workers: int) -> None:
+        """Work through the queue with this many workers, until cancelled."""
         await asyncio.gather(*(self._worker() for _ in range(workers)))
 
     async def _worker(self) -> None:

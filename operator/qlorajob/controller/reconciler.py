@@ -1,4 +1,4 @@
-"""Observe, decide, write the status once, act."""
+"""Reconciles one job. It observes the job, decides, writes the status once, and then acts."""
 
 import dataclasses
 import time
@@ -25,7 +25,7 @@ _WATCH_LAG_SECONDS = 30
 
 @dataclasses.dataclass
 class _AttemptState:
-    """About one attempt. It only saves requests: after a restart the same decisions follow without it."""
+    """What the operator remembers about an attempt. It only saves requests, so a restart may lose it."""
 
     attempt: int | None
     observer: Observer
@@ -34,25 +34,27 @@ class _AttemptState:
 
 
 class Reconciler:
+    """Brings each job's status and objects in line with what `decide` returns."""
+
     def __init__(self, kube: Kube, defaults: ClusterDefaults, cache: Cache, metrics: Metrics) -> None:
         self._kube, self._defaults, self._cache, self._metrics = kube, defaults, cache, metrics
-        self._memories: dict[str, _AttemptState] = {}
+        self._attempt_states: dict[str, _AttemptState] = {}
         self._replaced_versions: dict[str, str] = {}
 
     async def reconcile(self, uid: str) -> float | None:
-        """Returns the seconds after which the job needs another look, even if nothing changes."""
+        """Reconcile a job, and return the seconds after which it is due again even if nothing changes."""
         with self._metrics.reconcile_seconds.time(), self._metrics.reconcile_errors.count_exceptions():
             return await self._reconcile(uid)
 
     async def _reconcile(self, uid: str) -> float | None:
         job = self._cache.jobs.get(uid)
         if job is None or job["metadata"].get("deletionTimestamp"):
-            self._memories.pop(uid, None)
+            self._attempt_states.pop(uid, None)
             self._replaced_versions.pop(uid, None)
-            return None  # its children go by their owner references
+            return None  # Kubernetes deletes its children through their owner references
         version = job["metadata"]["resourceVersion"]
         if self._replaced_versions.get(uid) == version:
-            return None  # the watch has yet to bring the last write, and until then another would only conflict
+            return None  # until the watch delivers the last write, another write would only conflict
         status = Status.model_validate(job.get("status", {}))
         observed = await self._observe(job, status)
         last = status.attempt or 0
@@ -78,36 +80,35 @@ class Reconciler:
             else:
                 await effects.tear_down(self._kube, job, action, now)
         if decision.status.finished:
-            self._memories.pop(uid, None)
+            self._attempt_states.pop(uid, None)
         return None if decision.wake_after is None else decision.wake_after.total_seconds()
 
     async def _observe(self, job: dict[str, Any], status: Status) -> Observed:
         batch_job, pods = self._cache.attempt(job, status.attempt)
         if not status.attempts or status.attempts[-1].end_time:
             return Observed(batch_job.as_gang(pods) if batch_job else None, pods)
-        memory = self._memory(job, status.attempt)
+        state = self._attempt_state(job, status.attempt)
         if batch_job:
-            memory.next_launch_at = float("-inf")
-        observed = await memory.observer.observe(status.attempts[-1], batch_job, pods)
-        return (
-            dataclasses.replace(observed, warnings=[memory.refusal]) if memory.refusal and not batch_job else observed
-        )
+            state.next_launch_at = float("-inf")
+        observed = await state.observer.observe(status.attempts[-1], batch_job, pods)
+        return dataclasses.replace(observed, warnings=[state.refusal]) if state.refusal and not batch_job else observed
 
     async def _launch(self, job: dict[str, Any], status: Status, attempt: int) -> None:
-        memory = self._memory(job, attempt)
-        if time.monotonic() < memory.next_launch_at:
+        """Create an attempt's objects. If the cluster refuses them, remember why and try again later."""
+        state = self._attempt_state(job, attempt)
+        if time.monotonic() < state.next_launch_at:
             return
         try:
             await effects.create_all(
                 self._kube, launching.cluster_objects(validate(job, status), attempt, self._defaults)
             )
-            memory.refusal = None
+            state.refusal = None
         except effects.CreationRefused as refusal:
-            memory.refusal = Note("FailedCreate", str(refusal))
-        memory.next_launch_at = time.monotonic() + (POLL.total_seconds() if memory.refusal else _WATCH_LAG_SECONDS)
+            state.refusal = Note("FailedCreate", str(refusal))
+        state.next_launch_at = time.monotonic() + (POLL.total_seconds() if state.refusal else _WATCH_LAG_SECONDS)
 
-    def _memory(self, job: dict[str, Any], attempt: int | None) -> _AttemptState:
+    def _attempt_state(self, job: dict[str, Any], attempt: int | None) -> _AttemptState:
         uid = job["metadata"]["uid"]
-        if uid not in self._memories or self._memories[uid].attempt != attempt:
-            self._memories[uid] = _AttemptState(attempt, Observer(self._kube, job["metadata"]["namespace"]))
-        return self._memories[uid]
+        if uid not in self._attempt_states or self._attempt_states[uid].attempt != attempt:
+            self._attempt_states[uid] = _AttemptState(attempt, Observer(self._kube, job["metadata"]["namespace"]))
+        return self._attempt_states[uid]

@@ -1,4 +1,4 @@
-"""Wires kopf's watches to the queue. Its handlers only cache and enqueue, so kopf stores nothing on any object."""
+"""Connects kopf's watches to the cache and the queue. kopf itself stores nothing on any object."""
 
 import asyncio
 import logging
@@ -23,7 +23,7 @@ _LOOK_SECONDS, _LOOKS_BETWEEN_LISTS = 0.05, 100
 
 
 class _NoDiffs(kopf.DiffBaseStorage):
-    """No handler asks what has changed, and kopf would copy each event's object several times to find out."""
+    """A storage that turns off kopf's diffs. No handler uses them, and they copy each object several times."""
 
     def build(self, **_: Any) -> kopf.BodyEssence:
         return {}
@@ -36,10 +36,13 @@ class _NoDiffs(kopf.DiffBaseStorage):
 
 
 class Watches:
+    """Watches QLoraJobs, Jobs and pods, keeps the cache current, and queues each job that changes."""
+
     def __init__(self, kube: Kube, cache: Cache, queue: WorkQueue, namespaces: Sequence[str]) -> None:
         self._kube, self._cache, self._queue, self._namespaces = kube, cache, queue, namespaces
 
     async def watch(self, stop: asyncio.Event) -> None:
+        """Run kopf's watches until `stop` is set."""
         registry = kopf.OperatorRegistry()
         for resource in (_JOBS, _BATCH_JOBS, _PODS):
             kopf.on.event(*resource, id=resource[-1], registry=registry)(self._take)
@@ -54,17 +57,20 @@ class Watches:
         )
 
     async def until_filled(self) -> None:
-        """Work that began sooner after a restart would mistake a pod for missing."""
+        """Wait until the cache holds all that exists. Until then, a pod could be mistaken for a missing one."""
         missing = await self._existing()
         while True:
             for _ in range(_LOOKS_BETWEEN_LISTS):
                 if not (missing := missing - self._cache.uids()):
                     return
                 await asyncio.sleep(_LOOK_SECONDS)
-            missing &= await self._existing()  # what went before its watch began will never show
+            missing &= await self._existing()  # an object deleted before its watch began never arrives
 
     async def audit(self) -> None:
-        """A watch that has expired starts again from a list, which says nothing of what went in between."""
+        """Regularly drop the cached objects that no longer exist.
+
+        An expired watch starts again from a fresh list, which does not report what was deleted in between.
+        """
         while True:
             await asyncio.sleep(_AUDIT_SECONDS)
             known = self._cache.uids()
@@ -77,6 +83,7 @@ class Watches:
         before_sleep=tenacity.before_sleep_log(logger, logging.WARNING),
     )
     async def _existing(self) -> set[str]:
+        """Return the uids of all objects that the cache should hold, and retry until the API server answers."""
         kinds = {names.KIND: "", "Job": names.UID_LABEL, "Pod": names.UID_LABEL}
         lists = [(kind, namespace, labels) for kind, labels in kinds.items() for namespace in self._namespaces or [""]]
         return {uid for each in lists for uid in await self._kube.uids(*each)}
@@ -92,7 +99,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.posting.enabled = False
     settings.persistence.diffbase_storage = _NoDiffs()
     settings.scanning.disabled = True  # it would need the right to list every CRD and namespace
-    # A watch that a load balancer has dropped silently must end some time.
+    # These timeouts end a watch that a load balancer has silently dropped.
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     # The default would leave a watch down long after its server is up.

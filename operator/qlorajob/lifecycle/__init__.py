@@ -1,1 +1,1 @@
-"""What to do about a job, given what can be seen of it. The operator and `qlorajob run` both carry it out."""
+"""Decides what to do about a job from what can be seen of it. The operator and `qlorajob run` carry it out."""

@@ -1,4 +1,4 @@
-"""What to do about an attempt that has not ended."""
+"""Decides what to do about an attempt that has not ended."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -17,6 +17,7 @@ _MOST_DROPPED = 16
 
 
 def decide(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
+    """Return the new status and the actions for a job whose last attempt has not ended."""
     spec, status = remedies.applied(job.spec, job.status.remedies), job.status
     if status.attempts[-1].queued and not (observed.gang and observed.gang.suspended):
         status = status.with_last_attempt(queued=None, start_time=now)
@@ -27,7 +28,7 @@ def decide(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
         return Decision(outcomes.succeed(spec, status, state.completion, now))
     if isinstance(state, assess.Queued):
         status = status.with_last_attempt(queued=True)
-    # A failure that came first is the truth about the attempt. One that follows the request is only its effect.
+    # A failure before the request to stop is real. A failure after it is only the effect of stopping.
     if why := attempt.stopped_for or (None if isinstance(state, assess.Failed) else _reason_to_stop(spec, status, now)):
         return _stop(spec, status.with_last_attempt(stopped_for=why), observed, now)
 
@@ -44,7 +45,7 @@ def decide(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
             if limit := spec.active_deadline_seconds:
                 left = min(left, timedelta(seconds=limit - outcomes.active_seconds(status, now)))
             actions: list[Action] = [] if observed.gang or attempt.pods_seen else [StartAttempt(attempt.number)]
-            # Events are not watched. A job that has waited long is asked about them less often.
+            # Events are polled and not watched, and less often the longer the job has waited.
             return Decision(status, actions, min(max(POLL, waited / 2), _LONGEST_POLL, left))
         case assess.Running():
             status = status.with_last_attempt(running_time=attempt.running_time or now)
@@ -58,6 +59,7 @@ def decide(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
 
 
 def waiting(status: Status, obstacle: Failure | None, now: datetime) -> Status:
+    """Return the status of a job whose pods are starting, with the obstacle if there is one."""
     phase = Phase.PENDING if status.attempt == 1 else Phase.RESTARTING
     if obstacle is None:
         return with_phase(status, phase, f"The pods of attempt {status.attempt} are starting.", now)
@@ -72,6 +74,7 @@ def _reason_to_stop(spec: Spec, status: Status, now: datetime) -> Literal["Suspe
 
 
 def _stop(spec: Spec, status: Status, observed: Observed, now: datetime) -> Decision:
+    """Stop the pods gracefully, and close the attempt once they have ended."""
     attempt = status.attempts[-1]
     if not teardown.is_complete(observed, now):
         status = with_phase(
@@ -84,6 +87,7 @@ def _stop(spec: Spec, status: Status, observed: Observed, now: datetime) -> Deci
 
 
 def _with_progress(status: Status, observed: Observed) -> Status:
+    """Copy the latest progress and the guard's corrections from the pods' logs into the status."""
     last = status.attempts[-1]
     records = [record for pod in observed.pods for record in pod.log.records.values()]
     corrections = [*status.corrections, *(name for record in records for name in record.corrections or ())]
@@ -106,7 +110,7 @@ def _with_progress(status: Status, observed: Observed) -> Status:
 
 
 def _cleaned(dropped: list[DroppedFastPath]) -> list[DroppedOptimisation]:
-    """A reason may quote a library's error."""
+    """Shorten the reasons and redact secrets in them, because a reason may quote a library's error."""
     return [
         DroppedOptimisation(name=redaction.clean(each.name, 64), reason=redaction.clean(each.reason, 256))
         for each in dropped[:_MOST_DROPPED]

@@ -1,4 +1,4 @@
-"""Names the state of a running attempt."""
+"""Works out which state the current attempt is in."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,32 +14,38 @@ from qlorajob.lifecycle.model import Observed
 from qlorajob.lifecycle.remedies import NODE_FAULTS
 from qlorajob_supervisor.protocol.records import CompleteRecord, IdleRecord
 
-# A victim's pod can end before the culprit's has said anything.
+# A pod that lost its peer can end before the pod that caused the failure has logged anything.
 _WAIT_FOR_THE_CULPRIT = timedelta(seconds=6)
 
 
 @dataclass(frozen=True)
 class Queued:
-    pass
+    """The attempt is waiting for Kueue to admit it."""
 
 
 @dataclass(frozen=True)
 class Starting:
+    """Some pods have not started yet. `obstacle` is what holds them up, if Kubernetes says."""
+
     obstacle: Verdict | None
 
 
 @dataclass(frozen=True)
 class Running:
-    pass
+    """All pods have started, and the attempt has neither succeeded nor failed."""
 
 
 @dataclass(frozen=True)
 class Succeeded:
+    """All pods have ended without an error. `completion` is the trainer's last record, which a script lacks."""
+
     completion: CompleteRecord | None
 
 
 @dataclass(frozen=True)
 class Failed:
+    """The attempt has failed, for the cause in `verdict`."""
+
     verdict: Verdict
 
 
@@ -47,11 +53,12 @@ State = Queued | Starting | Running | Succeeded | Failed
 
 
 def assess(spec: Spec, attempt: Attempt, observed: Observed, now: datetime) -> State:
+    """Return the attempt's state, given its pods and their logs."""
     pods, policy = observed.pods, spec.failure_policy
     if observed.gang and observed.gang.suspended:
         if not pods and not attempt.pods_seen:
             return Queued()
-        # Admitted again, this Job would start only the pods that had not ended.
+        # If Kueue admitted this Job again, it would start only the pods that had not ended.
         return Failed(Verdict(Suspect(Reason.PREEMPTED, Weight.TAKEN_AWAY, evidence=["its Job was suspended"])))
     completed = {pod.index for pod in pods if pod.succeeded} | set(
         observed.gang.completed_indexes if observed.gang else ()
@@ -82,23 +89,29 @@ def assess(spec: Spec, attempt: Attempt, observed: Observed, now: datetime) -> S
 
 
 def lead_pod(pods: list[Pod]) -> Pod | None:
-    """The pod whose log is followed. While it works the job is not hung, so the other logs can be left alone."""
+    """Return the pod whose log is followed.
+
+    While it makes progress the job is not hung, so the other logs need not be read.
+    """
     running = (pod for pod in pods if pod.started and pod.alive and not pod.node_silent)
     return min(running, key=lambda pod: pod.index, default=None)
 
 
 def needs_every_log(attempt: Attempt, observed: Observed) -> bool:
+    """Tell whether a pod has failed, vanished or gone idle, so that all logs are needed for a diagnosis."""
     leader = lead_pod(observed.pods)
     in_trouble = any(pod.failed for pod in observed.pods) or bool(_gone(attempt, observed))
     return in_trouble or bool(leader and IdleRecord in leader.log.records)
 
 
 def _gone(attempt: Attempt, observed: Observed) -> set[int]:
+    """Return the indexes of the pods that once existed and no longer do."""
     existed = {*attempt.pods_seen, *(observed.gang.failed_indexes if observed.gang else ())}
     return existed - {pod.index for pod in observed.pods}
 
 
 def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Running:
+    """Diagnose a failure. Report the attempt as still running while another pod may yet log the real cause."""
     found = verdict.diagnose(pods)
     if gone and (found is None or found.suspect.weight > Weight.TAKEN_AWAY):
         return Failed(
@@ -106,7 +119,7 @@ def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Running:
         )
     assert found, "a failed pod always has a suspect"
     first_end = min((pod.ended_at for pod in pods if pod.failed and pod.ended_at), default=None)
-    # A node is to blame only if the pods on the others do not fail alike.
+    # A node is to blame only if the pods on other nodes do not fail in the same way.
     peers_matter = found.suspect.weight >= Weight.UNKNOWN_EXCEPTION or found.suspect.reason in NODE_FAULTS
     if peers_matter and first_end and any(pod.alive for pod in pods) and now < first_end + _WAIT_FOR_THE_CULPRIT:
         return Running()
@@ -114,6 +127,7 @@ def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Running:
 
 
 def _obstacle(observed: Observed) -> Verdict | None:
+    """Return what keeps a pod from starting, if its status or an event names it."""
     notes = [(pod.waiting, pod) for pod in observed.pods if pod.waiting and not pod.started]
     for note, pod in [*notes, *((warning, None) for warning in observed.warnings)]:
         if reason := start_obstacle(note):

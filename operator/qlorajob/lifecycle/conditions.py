@@ -1,4 +1,4 @@
-"""Derives the phase's conditions. This is the only place that sets them."""
+"""Derives a status's conditions from its phase. No other module sets them."""
 
 from datetime import datetime
 
@@ -8,7 +8,11 @@ from qlorajob.api.status import Condition, Phase, Status
 def with_phase(
     status: Status, phase: Phase, message: str, now: datetime, *, reason: str | None = None, ready: bool = False
 ) -> Status:
-    """kstatus reads Stalled as failed and Reconciling as in progress, so a sync waits for the risky start only."""
+    """Return the status with a new phase and the conditions that follow from it.
+
+    GitOps tools that use kstatus read Stalled as failed and Reconciling as in progress. A job is Ready once it trains,
+    so that a sync waits for its start and not for the whole run.
+    """
     succeeded, failed = phase is Phase.SUCCEEDED, phase is Phase.FAILED
     suspended = phase is Phase.SUSPENDED
     holds = {
@@ -21,7 +25,7 @@ def with_phase(
         "Suspended": suspended,
     }
     if suspended:
-        del holds["Ready"]  # kstatus would take a false one for work in progress, and hold the sync
+        del holds["Ready"]  # kstatus would read Ready=False as work in progress, and block the sync
     before = {(condition.type, condition.status == "True"): condition for condition in status.conditions}
     conditions = [
         Condition(

@@ -1,4 +1,4 @@
-"""The pure heart of the operator: from a job, what is seen of it and the time, to its status and the next actions."""
+"""Computes a job's next status and actions from its manifest, what is observed of it and the time."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -23,7 +23,10 @@ KEPT_ATTEMPTS = 10
 def decide(
     manifest: Mapping[str, Any], status: Status, observed: Observed, defaults: ClusterDefaults, now: datetime
 ) -> Decision:
-    """Level-triggered: the same arguments give the same decision, whatever led to them."""
+    """Return the job's new status and the actions to take.
+
+    The function is pure and level-triggered. The same arguments give the same decision, whatever led to them.
+    """
     metadata = manifest.get("metadata")
     status = status.changed(observed_generation=metadata.get("generation", 1) if isinstance(metadata, dict) else 1)
     decision = Decision(status) if status.finished else _decide_unfinished(manifest, status, observed, defaults, now)
@@ -50,6 +53,7 @@ def _decide_unfinished(
 
 
 def _between_attempts(job: QLoraJob, defaults: ClusterDefaults, now: datetime) -> Decision:
+    """Start the next attempt, unless the job is out of time, suspended or still in its back-off."""
     status, limit = job.status, job.spec.active_deadline_seconds
     if limit and outcomes.active_seconds(status, now) >= limit:
         return Decision(outcomes.deadline_exceeded(job.spec, status, now))
@@ -75,9 +79,10 @@ def _between_attempts(job: QLoraJob, defaults: ClusterDefaults, now: datetime) -
 def _decide_invalid(
     manifest: Mapping[str, Any], status: Status, observed: Observed, findings: list[Finding], now: datetime
 ) -> Decision:
+    """Fail a job whose spec is invalid, unless the mistake cannot affect the attempt that is running."""
     attempt = status.attempts[-1] if status.attempts else None
     if attempt and attempt.end_time is None and observed.gang and all(f.path.startswith("spec.pod.") for f in findings):
-        # A slip in `pod` concerns the next attempt. It must not cost this one its hours of work.
+        # `spec.pod` applies from the next attempt, so a mistake there must not end this one.
         return active_attempt.decide(
             validate({**manifest, "spec": {**manifest["spec"], "pod": {}}}, status), observed, now
         )
@@ -87,9 +92,10 @@ def _decide_invalid(
 
 
 def _decide_finished(manifest: Mapping[str, Any], status: Status, observed: Observed, now: datetime) -> Decision:
+    """Stop a finished job's remaining pods, and delete its attempts once their time to live has passed."""
     if not teardown.is_complete(observed, now):
         return Decision(status, teardown.abort_actions(observed, status.attempt or 0, now), POLL)
-    # Read unvalidated, as a job that failed for its spec is cleaned up too. The API server has checked its type.
+    # The spec is not validated here, because an invalid job is cleaned up too. The API server has checked the type.
     ttl = manifest["spec"].get("ttlSecondsAfterFinished") if observed.kept_attempts else None
     if ttl is None:
         return Decision(status)

@@ -1,4 +1,4 @@
-"""What is worth telling about a change of status: as events in a cluster, as lines on a terminal."""
+"""Turns a change of status into events. The operator records them in the cluster, and `qlorajob run` prints them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,12 +15,15 @@ _CORRECTIONS: dict[Correction, str] = {
 
 @dataclass(frozen=True)
 class Event:
+    """Something that happened to a job and that its owner should know about."""
+
     reason: str
     message: str
     is_warning: bool = False
 
 
 def between(before: Status, after: Status) -> Iterator[Event]:
+    """Yield the events for the change from one status to the next."""
     if after.attempt != before.attempt:
         yield Event("AttemptStarted", f"Attempt {after.attempt} has begun.")
     for name in after.corrections[len(before.corrections) :]:

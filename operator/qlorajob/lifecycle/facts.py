@@ -1,4 +1,4 @@
-"""The values in force for a job, so that a fix can say what each field is now."""
+"""Collects the settings in force for a job, so that a suggested fix can quote each field's current value."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,6 +11,7 @@ from qlorajob.render import pod
 
 
 def of(spec: Spec, status: Status) -> JobFacts:
+    """Return the spec's values by field path, together with those that the operator or the trainer chose."""
     chosen_micro_batch = status.attempts[-1].micro_batch_size if status.attempts else None
     derived = {
         "spec.training.microBatchSize": spec.training.micro_batch_size or chosen_micro_batch,
@@ -30,5 +31,5 @@ def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _flattened(f"{path}.{key}", child)
     elif not isinstance(value, list):
         yield path, value
-    elif value and all(isinstance(item, str) for item in value):  # never `env`, whose values may be secret
+    elif value and all(isinstance(item, str) for item in value):  # this skips `env`, which may hold secrets
         yield path, f"[{', '.join(value)}]"

@@ -1,4 +1,4 @@
-"""Joins planning and rendering: what the action StartAttempt creates."""
+"""Builds the files and the Kubernetes objects that a new attempt needs."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from qlorajob.render import launch, objects, pod
 
 
 def config_files(job: QLoraJob, attempt: int, site: launch.Site, volume_folder: Callable[[Uri], str]) -> dict[str, str]:
+    """Return the files that an attempt's pods read, by name, with the remedies so far applied."""
     job = _remedied(job)
     located = resolve.locations(job.spec, volume_folder)
     plan = resolve.plan(job.spec, located, Owner(name=job.name, uid=job.uid or "", attempt=attempt))
@@ -22,6 +23,7 @@ def config_files(job: QLoraJob, attempt: int, site: launch.Site, volume_folder: 
 
 
 def cluster_objects(job: QLoraJob, attempt: int, defaults: ClusterDefaults) -> list[pod.Object]:
+    """Return an attempt's ConfigMap, Service and Job, with the images that the first attempt pinned."""
     if pinned := job.status.images:
         defaults = defaults.model_copy(update={"trainer_image": pinned.trainer, "supervisor_image": pinned.supervisor})
     files = config_files(job, attempt, objects.site(job, attempt), pod.volume_folder)

@@ -1,4 +1,4 @@
-"""What `decide` takes and what it returns."""
+"""The inputs and the results of `decide`."""
 
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -11,69 +11,73 @@ POLL = timedelta(seconds=3)
 
 @dataclass(frozen=True)
 class Gang:
-    """An attempt's Indexed Job."""
+    """The state of an attempt's Indexed Job, whose pods start and stop together."""
 
     failed_indexes: frozenset[int] = frozenset()
     completed_indexes: frozenset[int] = frozenset()
     may_create_pods: bool = False
     in_queue: bool = False
-    """Kueue manages it."""
+    """Whether Kueue manages the Job."""
     suspended: bool = False
 
 
 @dataclass(frozen=True)
 class Observed:
-    """The current attempt, as it can be seen now."""
+    """What can be seen of the current attempt right now."""
 
     gang: Gang | None = None
     pods: list[Pod] = field(default_factory=list)
     warnings: list[Note] = field(default_factory=list)
-    """Events about what has not started, and the API server's refusal to create it."""
+    """The warning events about pods that have not started, or the API server's refusal to create the Job."""
     kept_attempts: list[int] = field(default_factory=list)
-    """Those whose Jobs still exist."""
+    """The numbers of the attempts whose Jobs still exist."""
 
 
 @dataclass(frozen=True)
 class StartAttempt:
+    """Create the attempt's objects."""
+
     attempt: int
 
 
 @dataclass(frozen=True)
 class AbortPod:
-    """Tell the pod's supervisor to stop at once. Its log stays."""
+    """Tell the pod's supervisor to stop at once. The pod and its log are kept."""
 
     pod: Pod
 
 
 @dataclass(frozen=True)
 class ExpirePod:
-    """Have the kubelet stop the pod. Its log stays."""
+    """Have the kubelet stop a pod whose supervisor did not obey an abort. The pod and its log are kept."""
 
     pod: Pod
 
 
 @dataclass(frozen=True)
 class StopPod:
-    """Give the pod SIGTERM and its grace period, to save a checkpoint. Its log stays."""
+    """Send the pod SIGTERM and give it its grace period to save a checkpoint. The pod and its log are kept."""
 
     pod: Pod
 
 
 @dataclass(frozen=True)
 class DeletePod:
+    """Delete a pod whose supervisor cannot be reached."""
+
     pod: Pod
 
 
 @dataclass(frozen=True)
 class StopCreatingPods:
-    """Keep the attempt's Job from creating the pods that it still owes."""
+    """Keep the attempt's Job from creating the pods that it has not created yet."""
 
     attempt: int
 
 
 @dataclass(frozen=True)
 class DeleteAttempt:
-    """Delete the attempt's objects, logs included."""
+    """Delete the attempt's objects, and its logs with them."""
 
     attempt: int
 
@@ -84,7 +88,10 @@ Action = StartAttempt | TeardownAction
 
 @dataclass(frozen=True)
 class Decision:
-    """The status must be stored before any action is taken: the actions destroy evidence."""
+    """A new status, the actions to take, and when to decide again.
+
+    The status must be stored before any action is taken, because the actions destroy the evidence for it.
+    """
 
     status: Status
     actions: list[Action] = field(default_factory=list)

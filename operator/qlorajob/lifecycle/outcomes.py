@@ -1,4 +1,4 @@
-"""How an attempt's end changes the status: success, a remedy, a retry, or the job's failure."""
+"""Updates the status when an attempt ends, with success, a remedy, a retry or the job's failure."""
 
 from datetime import datetime
 
@@ -14,12 +14,14 @@ from qlorajob_supervisor.protocol.records import CompleteRecord
 
 
 def active_seconds(status: Status, now: datetime) -> int:
+    """Return the time that all attempts have taken so far, without the time spent in a queue."""
     last = status.attempts[-1] if status.attempts else None
     current = (now - last.start_time).total_seconds() if last and last.end_time is None and not last.queued else 0
     return (status.active_seconds or 0) + max(0, int(current))
 
 
 def close_attempt(status: Status, now: datetime, failure: Failure | None = None) -> Status:
+    """Mark the last attempt as ended, unless it already is."""
     if not status.attempts or status.attempts[-1].end_time:
         return status
     status = status.changed(active_seconds=active_seconds(status, now))
@@ -27,6 +29,7 @@ def close_attempt(status: Status, now: datetime, failure: Failure | None = None)
 
 
 def succeed(spec: Spec, status: Status, completion: CompleteRecord | None, now: datetime) -> Status:
+    """Mark the job as succeeded, with the result that the trainer reported."""
     status = close_attempt(status, now).changed(
         result=Result.model_validate(completion.to_wire()) if completion else None
     )
@@ -35,6 +38,7 @@ def succeed(spec: Spec, status: Status, completion: CompleteRecord | None, now: 
 
 
 def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod], now: datetime) -> Status:
+    """Record an attempt's failure. Then apply a remedy, or else count a retry, or else fail the job."""
     status = close_attempt(status, now, failure)
     so_far, policy = status.remedies or Remedies(), spec.failure_policy
     remedy = remedies.find(spec, so_far, status.attempts[-1], pods) if policy.remediate else None
@@ -49,17 +53,19 @@ def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod],
 
 
 def deadline_exceeded(spec: Spec, status: Status, now: datetime) -> Status:
+    """Fail the job for running past `activeDeadlineSeconds`."""
     suspect = Suspect(Reason.DEADLINE_EXCEEDED, Weight.FATAL_CAUSE)
     return fail(status, verdict.failure(verdict.Verdict(suspect), facts.of(spec, status)), now)
 
 
 def fail(status: Status, failure: Failure, now: datetime) -> Status:
+    """Mark the job as failed for good."""
     status = close_attempt(status, now, failure).changed(failure=failure)
     return with_phase(status, Phase.FAILED, failure.message, now, reason=failure.reason)
 
 
 def _original_cause(status: Status) -> Failure | None:
-    """Where pods found no room only because they were to stay off a bad node."""
+    """Return the earlier node fault, if the pods could not be scheduled only because they had to avoid that node."""
     *earlier, last = status.attempts
     if last.failure and last.failure.reason == Reason.UNSCHEDULABLE and earlier and earlier[-1].remedy:
         cause = earlier[-1].failure

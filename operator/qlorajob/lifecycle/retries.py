@@ -1,4 +1,4 @@
-"""Whether a failed attempt gets another, and when."""
+"""Decides whether a failed attempt is retried, and when."""
 
 import itertools
 from datetime import timedelta
@@ -12,7 +12,7 @@ _LONGEST_DELAY = timedelta(minutes=5)
 
 
 def retries_after(attempts: list[Attempt], retries: int, max_retries: int) -> int | None:
-    """The count once the last attempt is retried, or None if it is not."""
+    """Return what the retry count becomes if the last attempt is retried, or None if it must not be retried."""
     *earlier, last = attempts
     assert last.failure
     then = causes()[last.failure.reason].then
@@ -29,7 +29,7 @@ def retries_after(attempts: list[Attempt], retries: int, max_retries: int) -> in
 
 
 def delay(attempts: list[Attempt]) -> timedelta:
-    """It doubles with each attempt in a row that got nowhere."""
+    """Return the back-off before the next attempt. It doubles with each failure in a row that saved no progress."""
 
     def got_nowhere(attempt: Attempt) -> bool:
         return attempt.failure is not None and not attempt.remedy and not _saved_progress(attempt)
@@ -39,7 +39,10 @@ def delay(attempts: list[Attempt]) -> timedelta:
 
 
 def saved_steps(attempt: Attempt) -> int:
-    """An eviction ends an attempt before the checkpoint that its ranks then save is reported."""
+    """Return how many of the attempt's steps are in a checkpoint.
+
+    An evicted attempt counts all its steps, because its ranks save a checkpoint after the attempt has been closed.
+    """
     reason = attempt.failure.reason if attempt.failure else None
     saves_on_its_way_out = reason in (Reason.EVICTED, Reason.PREEMPTED) and attempt.from_step is not None
     saved = attempt.last_step if saves_on_its_way_out else attempt.checkpoint_step

@@ -1,4 +1,4 @@
-"""Frees an attempt's GPUs, and keeps its logs."""
+"""Stops an attempt's pods so that their GPUs are freed and their logs are kept."""
 
 from datetime import datetime, timedelta
 
@@ -15,16 +15,17 @@ from qlorajob.lifecycle.model import (
 )
 
 # The kubelet would give a pod its whole grace period, so the supervisor is asked first.
-ABORT_PATIENCE = timedelta(seconds=8)
+_ABORT_PATIENCE = timedelta(seconds=8)
 _PATIENCE_PAST_GRACE = timedelta(seconds=30)
 
 
 def is_complete(observed: Observed, now: datetime) -> bool:
+    """Tell whether all pods have ended and the Job will create no more."""
     return not _awaited(observed, now) and not (observed.gang and observed.gang.may_create_pods)
 
 
 def abort_actions(observed: Observed, attempt: int, now: datetime) -> list[Action]:
-    """After a failure, when nothing can be saved."""
+    """Return the actions that stop the pods at once. This follows a failure, when nothing can be saved."""
     pods = _awaited(observed, now)
     if any(pod.started and pod.deletion_deadline and now < pod.deletion_deadline for pod in pods):
         return []  # an evicted pod is saving a checkpoint, and needs its peers for it
@@ -32,18 +33,22 @@ def abort_actions(observed: Observed, attempt: int, now: datetime) -> list[Actio
     for pod in filter(_can_be_asked, pods):
         if pod.abort_requested_at is None:
             steps.append(AbortPod(pod))
-        elif now >= pod.abort_requested_at + ABORT_PATIENCE and not pod.has_deadline:
+        elif now >= pod.abort_requested_at + _ABORT_PATIENCE and not pod.has_deadline:
             steps.append(ExpirePod(pod))
     return steps
 
 
 def graceful_actions(observed: Observed, attempt: int, now: datetime) -> list[Action]:
+    """Return the actions that stop the pods and leave them time to save a checkpoint."""
     asked = (pod for pod in _awaited(observed, now) if _can_be_asked(pod) and not pod.has_deadline)
     return [*map(StopPod, asked), *_without_a_supervisor(observed, attempt, now)]
 
 
 def _awaited(observed: Observed, now: datetime) -> list[Pod]:
-    """A pod on a lost node may never be seen to end. The output's epochs keep it from doing harm."""
+    """Return the pods that still have to end.
+
+    A pod on a lost node may never be seen to end, so it is given up on. The output's fencing keeps it from writing.
+    """
 
     def is_given_up(pod: Pod) -> bool:
         return pod.deletion_deadline is not None and (
@@ -54,13 +59,15 @@ def _awaited(observed: Observed, now: datetime) -> list[Pod]:
 
 
 def _can_be_asked(pod: Pod) -> bool:
+    """Tell whether the pod has a running supervisor that a request can reach."""
     return pod.started and not pod.node_silent and not pod.deletion_deadline
 
 
 def _without_a_supervisor(observed: Observed, attempt: int, now: datetime) -> list[Action]:
+    """Return the actions for the pods that cannot be asked to stop, and then for the Job itself."""
     pods = _awaited(observed, now)
     steps: list[Action] = [DeletePod(pod) for pod in pods if not pod.deletion_deadline and not _can_be_asked(pod)]
-    # Only now, as closing a Job deletes the pods that still run. Kueue's must go, or it would keep its quota.
+    # This comes last, because it deletes any pod that still runs. A Job under Kueue is deleted to free its quota.
     if not pods and observed.gang and observed.gang.may_create_pods:
         steps.append(DeleteAttempt(attempt) if observed.gang.in_queue else StopCreatingPods(attempt))
     return steps

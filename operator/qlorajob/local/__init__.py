@@ -1,1 +1,1 @@
-"""The same lifecycle on one machine, with processes for pods."""
+"""Runs a job on one machine with the operator's own lifecycle. Processes stand in for pods."""

@@ -1,4 +1,4 @@
-"""What this machine puts in place of a cluster's volumes, devices and network."""
+"""Provides this machine's stand-ins for a cluster's volumes, devices and network."""
 
 import importlib.util
 import os
@@ -12,10 +12,11 @@ from qlorajob.render import launch
 
 
 class CannotRunHere(Exception):
-    pass
+    """The job is valid, but this machine lacks something that it needs."""
 
 
 def check(spec: Spec, volumes: Mapping[str, Path]) -> None:
+    """Raise CannotRunHere if the job is suspended, or if a volume or a package is missing."""
     if spec.suspend:
         raise CannotRunHere("spec.suspend is true: remove it to run the job")
     require_volumes(spec, volumes, spec.uris())
@@ -26,29 +27,32 @@ def check(spec: Spec, volumes: Mapping[str, Path]) -> None:
 
 
 def require_volumes(spec: Spec, volumes: Mapping[str, Path], fields: Container[str]) -> None:
+    """Raise CannotRunHere if one of `fields` names a volume that has no folder."""
     for field, uri in spec.uris().items():
         if field in fields and uri.is_volume and uri.name not in volumes:
             raise CannotRunHere(f"spec.{field} needs the volume {uri.name}: add --volume {uri.name}=FOLDER")
 
 
 def locations(spec: Spec, volumes: Mapping[str, Path], needed: Container[str]) -> dict[str, str]:
-    """For a command that reads only the `needed` fields, so that the others' volumes may be missing."""
+    """Resolve the job's URIs on this machine. Only the volumes of the `needed` fields have to exist."""
     require_volumes(spec, volumes, needed)
     return resolve.locations(spec, lambda uri: str(volumes.get(uri.name)))
 
 
 def require_packages(needed: list[str]) -> None:
+    """Raise CannotRunHere if any of the packages is not installed."""
     if missing := [package for package in needed if importlib.util.find_spec(package) is None]:
         raise CannotRunHere(f"{', '.join(missing)} not installed: install qlorajob with its extra, trainer")
 
 
 def free_port() -> int:
+    """Return a port on the loopback interface that nothing listens on."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         return int(server.getsockname()[1])
 
 
 def environment(spec: Spec, pod_index: int) -> dict[str, str]:
-    """What the pod would get from Secrets and ConfigMaps comes from the caller's own environment."""
+    """Return one pod's environment. The caller's own variables stand in for those from Secrets and ConfigMaps."""
     distributed = spec.distributed
     variables = launch.environment(spec, distributed.nccl, len(os.sched_getaffinity(0)) / distributed.pods)
     variables |= {"GLOO_SOCKET_IFNAME": "lo"}  # the host's name need not resolve

@@ -1,4 +1,4 @@
-"""One supervisor process, seen as a pod."""
+"""Runs a supervisor as a local process and presents it as a pod."""
 
 import codecs
 import signal
@@ -17,6 +17,8 @@ _TAIL_BYTES = 2**20
 
 
 class ProcessPod:
+    """A supervisor process that writes its log to a file. Creating the object starts the process."""
+
     def __init__(self, name: str, index: int, config_folder: Path, environment: dict[str, str]) -> None:
         self.name, self._index = name, index
         self._log_file = config_folder / f"{name}.log"
@@ -37,6 +39,7 @@ class ProcessPod:
             )
 
     def observe(self, now: datetime) -> Pod:
+        """Return the process's state and the end of its log, as a pod."""
         code = self._process.poll()
         if code is not None:
             self._ended_at = self._ended_at or now
@@ -56,7 +59,7 @@ class ProcessPod:
         )
 
     def new_output(self) -> list[str]:
-        """The job's own lines since the last call, without the supervisor's records."""
+        """Return the lines that the job has written since the last call, without the supervisor's records."""
         with self._log_file.open("rb") as file:
             file.seek(self._shown_bytes)
             content = file.read()
@@ -65,9 +68,11 @@ class ProcessPod:
         return [line.rstrip("\r").rpartition("\r")[2] for line in lines if not line.startswith(MARK)]
 
     def terminate(self) -> None:
+        """Ask the supervisor to save a checkpoint and stop."""
         self._process.send_signal(signal.SIGTERM)
 
     def abort(self, now: datetime) -> None:
+        """Ask the supervisor to stop at once."""
         self._abort_requested_at = now
         self._abort_file.write_text(now.isoformat())
 

@@ -1,4 +1,4 @@
-"""Drives `decide` until the job has finished and its processes are gone."""
+"""Runs a job on this machine by calling `decide` in a loop and carrying out its actions."""
 
 import contextlib
 import dataclasses
@@ -30,6 +30,8 @@ _NO_CLUSTER = ClusterDefaults(
 
 
 class Runner:
+    """Runs one job with processes for pods, and reports each status and each line of output to a callback."""
+
     def __init__(
         self,
         manifest: Mapping[str, Any],
@@ -43,6 +45,7 @@ class Runner:
         self._uid = str(uuid.uuid4())
 
     def run(self) -> Status:
+        """Run the job until it has finished or is interrupted, and return its last status."""
         with contextlib.suppress(InvalidJob):  # `decide` turns that into a status
             machine.check(validate(self._manifest).spec, self._volumes)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -50,14 +53,14 @@ class Runner:
         status = Status()
         with tempfile.TemporaryDirectory(prefix="qlorajob-run-") as scratch:
             while True:
-                now, interrupts = datetime.now(UTC), self._interrupts  # read once, as a signal can come at any line
+                now, interrupts = datetime.now(UTC), self._interrupts  # read once, as a signal may change it
                 pods = [pod.observe(now) for pod in self._pods.values()]
                 self._show_output()
                 if interrupts and not pods:
                     return status
                 if interrupts and any(pod.alive for pod in pods):
                     self._interrupt(interrupts, now)
-                    time.sleep(_TICK_SECONDS)  # they are saving a checkpoint; their supervisors bound the wait
+                    time.sleep(_TICK_SECONDS)  # the pods are saving a checkpoint, within their grace period
                     continue
                 manifest = self._without_retries() if interrupts else self._manifest
                 decision = decide(manifest, status, Observed(Gang() if pods else None, pods), _NO_CLUSTER, now)
@@ -106,7 +109,7 @@ class Runner:
                 self._on_output(pod.name, line)
 
     def _interrupt(self, count: int, now: datetime) -> None:
-        """The first signal asks for a checkpoint, and a second does not wait for it."""
+        """Stop the pods. The first signal lets them save a checkpoint, and a second stops them at once."""
         for pod in self._pods.values():
             if count == 1:
                 pod.terminate()

@@ -1,1 +1,1 @@
-"""From a manifest to findings, and from a valid job to the plan that its pods read."""
+"""Validates a manifest, and turns a valid job into the plan that its pods read."""

@@ -1,4 +1,4 @@
-"""Turns an accelerate config and its DeepSpeed settings into parts of a spec, with notes on all that is left behind."""
+"""Translates an accelerate config and its DeepSpeed settings into parts of a spec, and notes what it leaves out."""
 
 import contextlib
 import json
@@ -10,12 +10,13 @@ from typing import Any
 import yaml
 
 Settings = dict[str, Any]
-"""By dotted path. accelerate's own sections are left out of it, as pasted configs often lose their indentation."""
+"""Maps dotted paths to values. accelerate's section names are left out of the paths, because pasted configs often lose
+their indentation."""
 
 _SETTING = re.compile(r"""\b([a-z][a-z0-9_]+): +(\{.*\}|\[[^\]]*\]|'[^']*'|"[^"]*"|[^\s:]+)(?=\s|$)""")
 _DEEPEST = 6
 _OFF: tuple[object, ...] = (None, False, "", "no", "none", "auto", [], {})
-# What the operator or the plan works out for itself.
+# The operator works these settings out for itself, so they need no note.
 _DERIVED = re.compile(
     r"compute_environment|machine_rank|main_(process_\w+|training_function)|rdzv_backend|same_network|gpu_ids|debug"
     r"|(zero3_(init_flag|save_16bit_model))|deepspeed_(multinode_launcher|hostfile)|steps_per_print|.*\.pin_memory"
@@ -34,6 +35,8 @@ _TRAINING = {
 
 @dataclass
 class Translation:
+    """The `training` and `distributed` sections for a config, and notes on what was not carried over."""
+
     training: dict[str, Any] = field(default_factory=dict)
     distributed: dict[str, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -75,6 +78,7 @@ def _flattened(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def translate(settings: Settings) -> Translation:
+    """Translate the settings. Each one that is turned on and has no counterpart gets a note."""
     left = {
         key: value
         for key, value in settings.items()
@@ -91,6 +95,7 @@ def translate(settings: Settings) -> Translation:
 
 
 def _layout(left: Settings, result: Translation) -> int:
+    """Move the settings for machines, processes and ZeRO from `left` to the result, and return the world size."""
     kind = str(left.pop("distributed_type", "NO")).upper()
     pods, processes = int(_number(left, "num_machines") or 1), int(_number(left, "num_processes") or 1)
     per_pod = max(1, processes // pods)
@@ -128,6 +133,7 @@ def _layout(left: Settings, result: Translation) -> int:
 
 
 def _training(left: Settings, result: Translation, processes: int) -> None:
+    """Move the settings for the batch, the optimizer and the precision from `left` to the result."""
     accumulation, micro = _number(left, "gradient_accumulation_steps"), _number(left, "train_micro_batch_size_per_gpu")
     whole = _number(left, "train_batch_size")
     result.training["batchSize"] = int(whole or processes * (accumulation or 1) * (micro or 1))
@@ -146,7 +152,7 @@ def _training(left: Settings, result: Translation, processes: int) -> None:
 
 
 def _number(left: Settings, key: str) -> float | None:
-    """What is no number stays, to be named among the notes."""
+    """Take a positive number out of `left`. Any other value stays there, so that it gets a note."""
     try:
         value = float(left.get(key, ""))
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""Checks across fields. Each yields every finding that it has, so that one round of edits can mend a manifest."""
+"""Checks the rules that span several fields. All findings are reported, so one round of edits can fix them."""
 
 from collections.abc import Iterator
 
@@ -60,6 +60,7 @@ def _training(spec: Spec) -> Iterator[Finding]:
 
 
 def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
+    """Yield every finding about a spec whose fields are each valid by themselves."""
     for each in (_sources_and_uris, _strategy, _training):
         yield from each(spec)
     yield from pod_checks.check(spec, defaults)

@@ -1,4 +1,4 @@
-"""Checks of `spec.pod`: what Kubernetes would refuse, what is reserved, and what the administrator allows."""
+"""Checks `spec.pod` for what Kubernetes would refuse, what is reserved, and what the administrator forbids."""
 
 import fnmatch
 import posixpath
@@ -27,6 +27,7 @@ _RESERVED_FOLDERS = ("/qlorajob", "/mnt/pvc", "/mnt/configmap", "/dev", "/proc",
 
 
 def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
+    """Yield every finding about `spec.pod`."""
     yield from _resources(spec, defaults.gpu_resource_name)
     for each in (_environment, _placement, _metadata, _volumes):
         yield from each(spec)

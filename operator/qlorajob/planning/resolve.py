@@ -1,4 +1,4 @@
-"""From a valid spec to the trainer's plan."""
+"""Turns a valid spec into the trainer's plan."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +10,11 @@ from qlorajob.api.uri import Uri
 
 # DeepSpeed's default buckets take gigabytes, which an adapter's gradients never fill.
 _BUCKET_ELEMENTS = 2**22
-_NOBODY = Owner(name="", uid="", attempt=0)  # for a plan that is only looked at
+_NOBODY = Owner(name="", uid="", attempt=0)  # the owner of a plan that is inspected and never run
 
 
 def locations(spec: Spec, volume_folder: Callable[[Uri], str]) -> dict[str, str]:
-    """Each URI as the process will name it, by field path: a path, a model's repository, or the URI itself."""
+    """Map each URI's field path to the name that the pod uses for it: a path, a repository or the URI itself."""
 
     def locate(field: str, uri: Uri) -> str:
         if uri.is_volume:
@@ -27,7 +27,11 @@ def locations(spec: Spec, volume_folder: Callable[[Uri], str]) -> dict[str, str]
 
 
 def deepspeed_config(distributed: Distributed) -> dict[str, Any] | None:
-    """What Trainer knows too is "auto", so that the two cannot disagree."""
+    """Return the DeepSpeed config for a ZeRO strategy, or None for DDP.
+
+    The batch sizes, the clipping and the precision are "auto". The training code fills them in, so they cannot
+    disagree.
+    """
     if distributed.strategy == "ddp":
         return None
     zero: dict[str, Any] = {
@@ -53,7 +57,7 @@ def deepspeed_config(distributed: Distributed) -> dict[str, Any] | None:
 
 
 def plan(spec: Spec, located: dict[str, str], owner: Owner = _NOBODY) -> Plan | None:
-    """None for a script, which needs no plan."""
+    """Return the built-in trainer's plan, or None for a job that runs its own script."""
     if spec.script or not (spec.model and spec.dataset and spec.output):
         return None
     model = spec.uris()["model.uri"]

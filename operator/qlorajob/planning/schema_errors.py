@@ -1,4 +1,4 @@
-"""pydantic's errors, in a manifest's terms."""
+"""Rewords pydantic's errors in the terms of a manifest."""
 
 import difflib
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ _TYPE_NAMES = {
 
 
 def from_validation_error(error: ValidationError) -> Iterator[Finding]:
+    """Yield a finding, with the field's path, for each of pydantic's errors."""
     for detail in error.errors():
         location, kind = detail["loc"], detail["type"]
         if kind == "extra_forbidden":
@@ -37,6 +38,7 @@ def from_validation_error(error: ValidationError) -> Iterator[Finding]:
 
 
 def _unknown_field(location: tuple[int | str, ...]) -> str:
+    """Describe an unknown field, and suggest the nearest known one."""
     schema: dict[str, Any] = crd.schema_of(Spec)
     for part in location[:-1]:
         schema = schema["items"] if isinstance(part, int) else schema["properties"][part]

@@ -1,4 +1,4 @@
-"""The one door from a manifest to a job that can run."""
+"""Validates a manifest. Every job passes through here before it runs."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -20,7 +20,10 @@ from qlorajob.planning.schema_errors import from_validation_error
 def validate(
     manifest: Mapping[str, Any], status: Status | None = None, defaults: ClusterDefaults | None = None
 ) -> QLoraJob:
-    """Raises InvalidJob with every finding. Without a cluster's defaults, what a cluster could allow is allowed."""
+    """Return the job in a manifest, or raise InvalidJob with every finding.
+
+    If `defaults` is not given, whatever a cluster could allow is allowed.
+    """
     defaults = defaults or ClusterDefaults(allow_ipc_lock=True)
     metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
     findings = list(_envelope(manifest, metadata))
@@ -46,7 +49,7 @@ def validate(
 
 
 def _findings_beside(error: ValidationError, spec: Any, defaults: ClusterDefaults) -> list[Finding]:
-    """The findings in the sections that did parse, so that one slip does not hide the others."""
+    """Return the findings in the sections that did parse, so that one mistake does not hide the others."""
     if not isinstance(spec, dict):
         return []
     broken = {detail["loc"][0] for detail in error.errors()}
@@ -57,6 +60,7 @@ def _findings_beside(error: ValidationError, spec: Any, defaults: ClusterDefault
 
 
 def _envelope(manifest: Mapping[str, Any], metadata: Mapping[str, Any]) -> Iterator[Finding]:
+    """Check the parts of a manifest that lie outside `spec`."""
     for field, expected in (("apiVersion", names.API_VERSION), ("kind", names.KIND)):
         if manifest.get(field) != expected:
             yield Finding(field, f"must be {expected}")
