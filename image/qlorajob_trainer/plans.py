@@ -1,6 +1,7 @@
 """Reads the plan that the operator has written for this trainer."""
 
-from qlorajob.api.plan import Plan, UnsupportedPlan
+from qlorajob.api.plan import Plan
+from qlorajob.api.plan_versions import UnsupportedPlan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import pytest
 
-from qlorajob.api import plan_version_1
+from qlorajob.api import plan_versions
 from qlorajob.api.plan import Plan
 from qlorajob.api.spec import Quantization
 from qlorajob.lifecycle.launching import cluster_objects
@@ -40,7 +40,7 @@ def next_attempt(job):
 
 
 def known_in(schema):
-    """What the released schema of a field allows, in the form of the table in plan_version_1."""
+    """What the released schema of a field allows, in the form of the table in plan_versions."""
     schema = schema.get("anyOf", [schema])[0]
     schema = schema.get("items", schema)
     if "$ref" in schema:
@@ -50,7 +50,7 @@ def known_in(schema):
 
 
 def test_the_table_of_version_1_is_the_released_plan():
-    assert known_in({"$ref": "Plan"}) == plan_version_1._PLAN
+    assert known_in({"$ref": "Plan"}) == plan_versions._VERSION_1
 
 
 def test_a_released_field_keeps_its_default_and_its_limits():

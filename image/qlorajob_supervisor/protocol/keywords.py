@@ -26,7 +26,7 @@ KEYWORDS = (
     ErrorKeyword(b"fatal", pattern=r"\bFATAL\b"),
     ErrorKeyword(b"critical", pattern=r"\bCRITICAL\b"),
     ErrorKeyword(b"terminate called", pattern=r"^terminate called"),
-    *map(ErrorKeyword, (b"signal", b"killed", b"interrupt", b"watchdog", b"xid")),
+    *map(ErrorKeyword, (b"signal", b"killed", b"interrupt", b"watchdog")),
     ErrorKeyword(b"what():", is_severe=True, pattern=r"^what\(\):"),
     ErrorKeyword(b"nccl warn", is_severe=True, pattern=r"NCCL WARN"),
     ErrorKeyword(b"nvrm", is_severe=True, pattern=r"NVRM"),

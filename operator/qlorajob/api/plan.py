@@ -4,7 +4,7 @@ A job's image may be older than the operator, because images are pinned at the f
 name any. Three rules keep such an image from running a job other than the one that was asked for:
 
 - A field that has its default is left out, so a job that uses nothing new gets a plan that old images run.
-- The plan has version 1 exactly when it uses only what plan_version_1.py lists, and otherwise version 2. A trainer of
+- The plan has version 1 exactly when it uses only what plan_versions.py lists, and otherwise version 2. A trainer of
   version 1 ignores unknown top-level fields, so the version is what makes it refuse.
 - Later trainers refuse any field or value that they do not know, at any depth. A new field therefore needs no new
   version. Only a change to the meaning or the default of an existing field would.
@@ -14,12 +14,11 @@ reported the matching figure, which shows that it knows the field.
 """
 
 import json
-from collections.abc import Iterable
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from qlorajob.api import plan_version_1
+from qlorajob.api import plan_versions
 from qlorajob.api.base import Model
 from qlorajob.api.locations import S3, Dataset
 from qlorajob.api.spec import Lora, Quantization, Strategy, Training
@@ -51,15 +50,6 @@ class Owner(Model):
     name: str
     uid: str
     attempt: int
-
-
-class UnsupportedPlan(ValueError):
-    """Says that the trainer's image is too old for a plan, and names the fields that it does not know."""
-
-    def __init__(self, fields: Iterable[str]) -> None:
-        names = ", ".join(sorted(set(fields) - {"version"}))
-        unknown = f"these settings or their values: {names}" if names else "this version of the plan"
-        super().__init__(f"the trainer's image is too old for this job, as it does not know {unknown}")
 
 
 class Plan(Model):
@@ -100,7 +90,7 @@ class Plan(Model):
         except ValidationError as error:
             # The operator wrote it from a valid spec, so whatever is refused here is newer than this code.
             paths = (".".join(part for part in each["loc"] if isinstance(part, str)) for each in error.errors())
-            raise UnsupportedPlan(paths) from error
+            raise plan_versions.UnsupportedPlan(paths) from error
 
     def to_json(self) -> str:
         """Return the content of plan.json, with the oldest version that can express this plan."""
@@ -108,7 +98,7 @@ class Plan(Model):
 
     def newer_fields(self) -> list[str]:
         """Return the paths of the fields in use that a trainer of version 1 does not know."""
-        return plan_version_1.newer_fields(self._settings())
+        return plan_versions.newer_fields(self._settings())
 
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.to_short_wire().items() if name != "version"}

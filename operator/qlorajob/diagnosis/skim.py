@@ -95,7 +95,8 @@ class _Excerpts:
         distinct = dict.fromkeys(templates)
         new = b"\n".join(itertools.filterfalse(self._seen.__contains__, distinct))
         severe, others = _lines_with(_SEVERE_WORDS, new), _lines_with(keywords.OTHER_WORDS, new)
-        progress = _last_progress_lines(flat, len(templates)) if _lines_with(_PROGRESS, b"\n".join(distinct), 1) else []
+        has_loss = b"loss" in flat and _lines_with(_PROGRESS, b"\n".join(distinct), 1)
+        progress = _last_progress_lines(flat, len(templates)) if has_loss else []
         if progress or len(self._seen) > _REMEMBERED_TEMPLATES:
             self._seen.clear()
         self._seen |= {template for template in severe | others if len(template) < 1000}

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from qlorajob.api.plan import UnsupportedPlan
+from qlorajob.api.plan_versions import UnsupportedPlan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Failure
 from qlorajob.diagnosis import catalogue, hangs

@@ -1,10 +1,10 @@
 """Lists the fields and values that a trainer of plan version 1 knows, and finds those in a plan that it does not.
 
-The table describes an image that has been released, so it must never change. Whatever is added to the plan later is
-missing from it, and therefore counts as newer without anyone having to say so.
+api/plan.py explains the versions. The table here describes an image that has been released, so it must never
+change. Whatever is added to the plan later is missing from it, and so counts as newer without anyone having to say so.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 # A dict stands for an object's fields, a set for the values of a choice, and None for any value.
@@ -17,7 +17,7 @@ def _fields(names: str, **nested: _Known) -> dict[str, _Known]:
 
 _S3 = _fields("endpoint region credentialsSecret")
 _PLACE = _fields("name path revision field private", scheme={"file", "hf", "s3", "https"}, s3=_S3)
-_PLAN = _fields(
+_VERSION_1 = _fields(
     "model modelIsFolder modelRevision chatTemplate trustRemoteCode merge worldSize deepspeed",
     owner=_fields("name uid attempt"),
     source=_PLACE,
@@ -46,9 +46,18 @@ _PLAN = _fields(
 )
 
 
+class UnsupportedPlan(ValueError):
+    """Says that the trainer's image is too old for a plan, and names the fields that it does not know."""
+
+    def __init__(self, fields: Iterable[str]) -> None:
+        names = ", ".join(sorted(set(fields) - {"version"}))
+        unknown = f"these settings or their values: {names}" if names else "this version of the plan"
+        super().__init__(f"the trainer's image is too old for this job, as it does not know {unknown}")
+
+
 def newer_fields(plan: dict[str, Any]) -> list[str]:
     """Return the paths of the fields of a plan's JSON object that version 1 lacks, or that have a newer value."""
-    return list(dict.fromkeys(_newer(plan, _PLAN, ())))
+    return list(dict.fromkeys(_newer(plan, _VERSION_1, ())))
 
 
 def _newer(value: Any, known: _Known, path: tuple[str, ...]) -> Iterator[str]:
