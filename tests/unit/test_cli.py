@@ -4,7 +4,9 @@ import json
 import os
 import pty
 import re
+import socket
 import subprocess
+import urllib.parse
 
 import pytest
 import yaml
@@ -259,3 +261,32 @@ def test_plan_takes_the_config_from_the_hub(tmp_path, revision, token, code, wor
     assert (done.returncode, len(done.stderr.splitlines())) == (code, bool(code)), done.stderr
     assert words in done.stdout + done.stderr
     assert code or re.search(r"^A training step {28}\d\.\d\d GiB$", done.stdout, re.MULTILINE)
+
+
+def test_plan_says_at_once_that_the_hub_cannot_be_reached(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        variables = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path)}
+        job = json.dumps(manifest())
+        done = cli("plan", "-", "--gpu-memory", "24Gi", input=job, env=os.environ | variables, timeout=20)
+    assert (done.returncode, "Connection refused" in done.stderr) == (2, True)
+
+
+def test_logs_asks_for_the_attempt_and_the_tail_and_keeps_one_rank(tmp_path):
+    job = {"metadata": {"uid": "u"}, "spec": {"distributed": {"gpusPerPod": 2}}, "status": {"attempt": 3}}
+    pod = {
+        "metadata": {"name": "p", "uid": "v", "annotations": {"batch.kubernetes.io/job-completion-index": "0"}},
+        "spec": {},
+        "status": {"phase": "Running", "containerStatuses": [{"name": "trainer", "state": {"running": {"x": 1}}}]},
+    }
+
+    def answer(_method, path, *_):
+        if "tailLines=9" in path:
+            return 200, f"t1 [rank0]: zero\nt2 [rank1]: {LOOKS_LIKE_MARKUP}\n".encode(), {}
+        return 200, {"items": [pod] * urllib.parse.unquote(path).endswith("attempt=2")} if "/pods" in path else job, {}
+
+    with web.serving(answer) as server:
+        done = cli(
+            "logs", "bot", "--attempt=2", "--rank=1", "--tail=9", "--kubeconfig", kubeconfig_for(server, tmp_path)
+        )
+    assert done.stdout == f"[rank 1] {LOOKS_LIKE_MARKUP}\n", done.stderr

@@ -30,10 +30,13 @@ def _download(repository: str, revision: str | None, folder: str) -> Path:
     from huggingface_hub.utils import httpx
 
     try:
-        return Path(hf_hub_download(repository, "config.json", revision=revision, cache_dir=folder))
-    except (OSError, httpx.HTTPError) as error:
-        # A failed request can arrive wrapped in an error about the cache.
-        cause = (error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None) or error
+        # Without force_download, the library waits half a minute for a hub that cannot be reached.
+        return Path(
+            hf_hub_download(repository, "config.json", revision=revision, cache_dir=folder, force_download=True)
+        )
+    except (OSError, ValueError, httpx.HTTPError) as error:
+        # A failed request can arrive wrapped in an error about force_download.
+        cause = (error.__cause__ if type(error) is ValueError else None) or error
         denied = isinstance(cause, errors.HfHubHTTPError) and cause.response.status_code in (401, 403)
         words = " ".join(str(cause).split()) + (" (a gated model needs HF_TOKEN)" if denied else "")
         raise UsageError(f"cannot read the config.json of {repository}: {words}") from error
