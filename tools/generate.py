@@ -13,6 +13,7 @@ import yaml
 
 from chart_values import Values
 from qlorajob.api import crd, names
+from qlorajob.api.report import Report
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import Status
 from qlorajob.diagnosis.catalogue import Depth, Then, causes
@@ -133,6 +134,7 @@ def generated() -> dict[str, str]:
         "charts/qlorajob/files/crd.yaml": definition,
         "charts/qlorajob/values.schema.json": _json_schema(Values.model_json_schema()),
         "deploy/qlorajob.schema.json": _json_schema(_editor_schema()),
+        "deploy/report.schema.json": _json_schema(Report.model_json_schema()),
         "docs/reference.md": "\n".join(_reference()) + "\n",
         "docs/causes.md": "\n".join(_causes()) + "\n",
     }

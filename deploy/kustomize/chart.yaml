@@ -1478,8 +1478,8 @@ spec:
                     minimum: 1
                     type: integer
                   microBatchSize:
-                    description: 'Examples for each forward pass on one rank. It changes
-                      memory and speed, not the result. Unset: what fits.'
+                    description: The most examples in one forward pass on a rank.
+                      A pass never gets more tokens than fit in memory.
                     maximum: 65536
                     minimum: 1
                     type: integer
@@ -1676,8 +1676,15 @@ spec:
                     lastStep:
                       description: The last step that it reported.
                       type: integer
+                    longestExampleTokens:
+                      description: The length of the longest example, which is the
+                        smallest that a micro-batch can be made.
+                      type: integer
                     microBatchSize:
-                      description: The one that its ranks used.
+                      description: The most examples that its ranks put in a micro-batch.
+                      type: integer
+                    microBatchTokens:
+                      description: The most tokens that its ranks put in a micro-batch.
                       type: integer
                     number:
                       description: Counts from 1.
@@ -1710,7 +1717,8 @@ spec:
                       - DeadlineExceeded
                       type: string
                     uncheckpointedLayers:
-                      description: How many layers kept their activations.
+                      description: How many layers kept their activations in the largest
+                        micro-batch.
                       type: integer
                   required:
                   - number
@@ -1871,15 +1879,20 @@ spec:
                       type: string
                     type: array
                   gradientCheckpointing:
-                    description: In place of the spec's.
+                    description: It is used in place of the spec's setting.
                     enum:
                     - always
                     type: string
                   microBatchSize:
-                    description: In place of the spec's, at the same global batch.
+                    description: The most examples in a micro-batch, in place of the
+                      spec's. The global batch stays the same.
+                    type: integer
+                  microBatchTokens:
+                    description: The most tokens in a micro-batch.
                     type: integer
                   sharedMemory:
-                    description: In place of the spec's, unless that is larger.
+                    description: The size of `/dev/shm`, in place of the spec's unless
+                      that is larger.
                     type: string
                   uncheckpointedLayers:
                     description: The most layers that may keep their activations,

@@ -1,10 +1,10 @@
-"""Libraries' warnings that follow from the trainer's own choices. A user could do nothing about them."""
+"""Silences the library warnings that follow from the trainer's own choices, since a user cannot act on them."""
 
 import logging
 import warnings
 
 
-def silence_our_own() -> None:
+def silence_expected() -> None:
     # On import, bitsandbytes complains that it has no inference kernels for the CPU. Training uses none.
     for name in ("bitsandbytes.backends.cpu.ops", "kernels"):
         logging.getLogger(name).setLevel(logging.ERROR)

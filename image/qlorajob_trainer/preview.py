@@ -11,10 +11,11 @@ import numpy as np
 
 from qlorajob.api.plan import Plan
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer import base_model, plans
+from qlorajob_trainer import plans
 from qlorajob_trainer.data import examples, preparation
-from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.data.masks import Encoder, Example
 from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.models import base_model
 
 _BINS, _BAR_WIDTH = 8, 40
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -23,7 +24,8 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160
 def show(plan: Plan, count: int) -> None:
     """Print the files read, the first `count` examples, a histogram of lengths and the counts of rows."""
     base = base_model.inspect(plan, base_model.resolve_commit(plan))
-    training, encoder = plan.training, base.encoder(plan.training.max_length)
+    training = plan.training
+    encoder = Encoder(base.tokenizer, base.max_length(training.max_length), base.config.is_encoder_decoder)
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
         preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
         data = examples.load(Path(scratch, "data"), plan.dataset.eval_fraction, training.seed)

@@ -1,31 +1,71 @@
-"""What TensorBoard and W&B need beyond Trainer's own callbacks."""
+"""Sends each step's metrics to TensorBoard, MLflow and W&B, under the names that transformers gives them there."""
 
+import contextlib
+import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from qlorajob.api.plan import Plan
-from qlorajob_trainer.storage.output import Output
+from qlorajob_trainer.storage.output import OutputWriter
 
 _EVENTS = "tensorboard"
 
+Log = Callable[[int, dict[str, float]], object]
 
-class Trackers:
-    def __init__(self, plan: Plan, scratch: Path) -> None:
-        self._plan = plan
-        self._events = (Path(plan.output.path) if plan.output.scheme == "file" else scratch) / _EVENTS
-        os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(self._events))
-        # One run for all of a job's attempts.
-        os.environ.setdefault("WANDB_RUN_ID", plan.owner.uid)
+
+class Trackers(contextlib.ExitStack):
+    """The trackers that the plan names. Only the leader, which has the output, uses them."""
+
+    def __init__(self, plan: Plan, output: OutputWriter | None, scratch: Path) -> None:
+        super().__init__()
+        self._plan, self._output = plan, output
+        events = (Path(plan.output.path) if plan.output.scheme == "file" else scratch) / _EVENTS
+        self._events = Path(os.environ.get("TENSORBOARD_LOGGING_DIR", events))
+        self._settings = {"model": plan.model, **plan.quantization.to_wire(), **plan.lora.to_wire()}
+        self._settings |= plan.training.to_wire()
+        starts = {"tensorboard": self._tensorboard, "mlflow": self._mlflow, "wandb": self._wandb}
+        self._logs = [starts[name]() for name in dict.fromkeys(plan.training.report_to)] if output else []
+
+    def log(self, step: int, loss: float, grad_norm: float, learning_rate: float, epoch: float) -> None:
+        for log in self._logs:
+            log(step, {"loss": loss, "grad_norm": grad_norm, "learning_rate": learning_rate, "epoch": epoch})
+
+    def upload(self) -> None:
+        """Copy TensorBoard's events to an output that is not on a volume."""
+        if self._output and self._plan.output.scheme != "file":
+            for path in self._events.glob("events.*"):
+                self._output.commit_file(f"{_EVENTS}/{path.name}", path.read_bytes())
+
+    def _tensorboard(self) -> Log:
+        from tensorboardX import SummaryWriter
+
+        writer = self.enter_context(SummaryWriter(str(self._events)))
+        writer.add_text("args", json.dumps(self._settings, indent=2))
+
+        def log(step: int, metrics: dict[str, float]) -> None:
+            for name, value in metrics.items():
+                writer.add_scalar(f"train/{name}", value, step)
+            writer.flush()
+
+        return log
+
+    def _mlflow(self) -> Log:
+        import mlflow
+
+        tags = json.loads(os.environ.get("MLFLOW_TAGS") or "{}")
+        self.enter_context(mlflow.start_run(run_name=self._plan.owner.name, tags=tags))
+        mlflow.log_params(self._settings, synchronous=False)
+        self.callback(mlflow.flush_async_logging)
+        return lambda step, metrics: mlflow.log_metrics(metrics, step, synchronous=False)
+
+    def _wandb(self) -> Log:
+        import wandb
+
+        os.environ.setdefault("WANDB_PROJECT", "huggingface")
+        os.environ.setdefault("WANDB_RUN_ID", self._plan.owner.uid)  # one run for all of a job's attempts
         os.environ.setdefault("WANDB_RESUME", "allow")
-
-    def upload(self, output: Output) -> None:
-        if self._plan.output.scheme != "file":
-            for path in self._events.glob("*"):
-                output.commit_file(f"{_EVENTS}/{path.name}", path.read_bytes())
-
-    def finish(self) -> None:
-        """The process ends without running exit handlers."""
-        if "wandb" in self._plan.training.report_to:
-            import wandb
-
-            wandb.finish()
+        run = self.enter_context(wandb.init(name=self._plan.owner.name))
+        run.config.update(self._settings, allow_val_change=True)
+        run.define_metric("*", step_metric="train/global_step")
+        return lambda step, metrics: run.log({f"train/{k}": v for k, v in {**metrics, "global_step": step}.items()})

@@ -29,7 +29,7 @@ from qlorajob.api.plan import Plan
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Encoder
 from qlorajob_trainer.data.order import Order
-from qlorajob_trainer.precision import DTYPES
+from qlorajob_trainer.models.precision import BY_NAME
 
 
 class Clock(transformers.TrainerCallback):
@@ -56,7 +56,7 @@ def rows_of(plan, tokenizer, folder):
 
 def main(plan, kind, folder):
     training, on_gpu = plan.training, plan.device == "cuda"
-    dtype = DTYPES[training.precision]
+    dtype = BY_NAME[training.precision].dtype
     tokenizer = transformers.AutoTokenizer.from_pretrained(plan.model)
     rows = rows_of(plan, tokenizer, folder / "data")
     nf4 = transformers.BitsAndBytesConfig(

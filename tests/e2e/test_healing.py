@@ -4,7 +4,6 @@ import json
 import shutil
 
 import pytest
-import transformers
 
 from tests.support import jobs, models, s3
 
@@ -146,12 +145,7 @@ def test_pods_with_disks_of_their_own_are_told_to_use_s3(cluster, training):
 
 @pytest.mark.long
 def test_a_micro_batch_too_large_for_the_memory_limit_is_halved_until_it_fits(cluster, training, tmp_path):
-    transformers.set_seed(0)
-    sizes = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 2**14, "num_attention_heads": 4}
-    transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, num_hidden_layers=2)).save_pretrained(
-        tmp_path / "wide"
-    )
-    models.tiny_tokenizer().save_pretrained(tmp_path / "wide")
+    models.write_unsized_model(tmp_path / "wide", layers=4, wide=2**14)
     spec = {"model": {"uri": cluster.add_to_volume(tmp_path / "wide")}, "dataset": {"evalFraction": 0.0}}
     settings = {"epochs": None, "maxSteps": 2, "batchSize": 64, "microBatchSize": 64, "gradientCheckpointing": "never"}
     cluster.apply(training("greedy", **spec, training=settings, pod={"resources": {"limits": {"memory": "1400Mi"}}}))

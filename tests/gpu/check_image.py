@@ -11,7 +11,7 @@ import torch
 assert os.getuid() != 0
 assert torch.version.cuda, "this is a CPU build of torch"
 assert torch.distributed.is_nccl_available()
-for module in ("triton", "bitsandbytes", "qlorajob_trainer.run"):
+for module in ("triton", "bitsandbytes", "qlorajob_trainer.main"):
     importlib.import_module(module)
 os.environ["DS_ACCELERATOR"] = "cuda"
 importlib.import_module("deepspeed.ops.adam.cpu_adam_op")

@@ -2,7 +2,7 @@
 
 import torch
 
-from qlorajob_trainer.forward.fast_paths import FastPath
+from qlorajob_trainer.kernels.fast_paths import FastPath
 
 LIGER = {FastPath.FUSED_LOSS, FastPath.FUSED_NORMS, FastPath.FUSED_ACTIVATIONS, FastPath.FUSED_ROPE}
 

@@ -28,11 +28,9 @@ def room(gpus):
 
 def test_running_out_of_memory_is_named_and_healed(training, ranks, gpus, room, tmp_path):
     layers, wide, examples = 8, 2**14, 64
-    # The feed-forward layers alone keep more than there is: three tensors in 16 bits, or on the CPU four in fp32.
-    length = max(8, math.ceil(1.2 * room / (layers * wide * examples * (6 if gpus else 16))))
-    model = models.write_tiny_model(
-        tmp_path / "wide", num_hidden_layers=layers, intermediate_size=wide, max_position_embeddings=length
-    )
+    # The feed-forward layers alone keep more than there is: two tensors in 16 bits, or on the CPU in fp32.
+    length = max(8, math.ceil(1.2 * room / (layers * wide * examples * (4 if gpus else 8))))
+    model = models.write_unsized_model(tmp_path / "wide", layers, wide, length)
     words, rng = jobs.TICKETS.read_text().split(), random.Random(0)
     rows = (json.dumps({"text": " ".join(rng.choices(words, k=length))}) for _ in range(examples))
     (tmp_path / "rows.jsonl").write_text("\n".join(rows))

@@ -13,7 +13,7 @@ from transformers.models.llama import modeling_llama
 from triton.backends.compiler import GPUTarget
 
 from qlorajob_trainer.kernels import liger
-from qlorajob_trainer.kernels.patches import Patches
+from qlorajob_trainer.models.patches import Patches
 
 target, dtype = GPUTarget("cuda", int(sys.argv[1]), 32), getattr(torch, sys.argv[2])
 driver = {"get_current_target": lambda: target, "get_current_device": lambda: 0, "get_current_stream": lambda _: 0}

@@ -10,10 +10,10 @@ import transformers
 
 from qlorajob.sizing import memory
 from qlorajob.sizing.shape import ModelShape
-from qlorajob_trainer.forward import blocks, fast_paths
-from qlorajob_trainer.forward.fast_paths import FastPath
-from qlorajob_trainer.kernels import head, liger
-from qlorajob_trainer.kernels.patches import Patches, Unsuitable
+from qlorajob_trainer.kernels import fast_paths, head, liger
+from qlorajob_trainer.kernels.fast_paths import FastPath
+from qlorajob_trainer.models import blocks
+from qlorajob_trainer.models.patches import Patches, Unsuitable
 from tests.support import in_process, jobs
 from tests.support.in_process import EXPERTS, GATED, example, partly_trained
 
@@ -32,10 +32,10 @@ def test_a_llama_passes_every_trial_and_gives_the_plain_gradients(tmp_path, dtyp
     with in_process.selected(adapted, dtype, longest=12, gpu_kernels=True) as selection:
         assert (selection.used, selection.dropped) == (ON_A_GPU, {})
         shape, plan = ModelShape.of(LLAMA.to_dict()), in_process.plan_of()
-        assert selection.paths == memory.Paths.expected(shape, plan, width=2)
-        blocks.checkpoint_first(adapted.train(), 1, selection.patches)
+        assert selection.paths == memory.Paths.expected(shape, plan, dtype_bytes=2)
+        blocks.ActivationCheckpointing(adapted.train(), 1, selection.patches)
         with torch.profiler.profile() as profile:
-            errors = in_process.errors_against(expected, selection.objective, EXAMPLES, dtype)
+            errors = in_process.errors_against(expected, selection.forward, EXAMPLES)
     ran = {event.name for event in profile.events()}
     assert {f"Liger{name}FunctionBackward" for name in ("RMSNorm", "SiLUMul", "StridedRope")} <= ran
     assert not {"aten::rsqrt", "aten::silu", "aten::full_like"} & ran, "train() has not put the plain code back"
@@ -44,15 +44,15 @@ def test_a_llama_passes_every_trial_and_gives_the_plain_gradients(tmp_path, dtyp
 
 
 def put_on(adapted, paths, patches):
-    """Without their trials. Returns the objective, and the paths that found nothing to replace."""
-    trial, unsuitable = in_process.trial_of(adapted), []
-    objective = trial.plain
+    """Without their trials. Returns the forward, and the paths that found nothing to replace."""
+    trial, unsuitable = in_process.trial_of(adapted, adapted.dtype), []
+    forward = trial.plain
     for path in paths:
         try:
-            objective = fast_paths.apply(path, objective, trial, patches)
+            forward = fast_paths.apply(path, forward, trial, patches)
         except Unsuitable:
             unsuitable.append(path)
-    return objective, unsuitable
+    return forward, unsuitable
 
 
 FAMILIES = {
@@ -71,10 +71,10 @@ def test_other_families_get_the_kernels_that_match_their_code(tmp_path, config, 
     expected = in_process.plain_result(adapted, EXAMPLES)
     with Patches() as patches:
         paths = [FastPath.CHUNKED_LOSS, FastPath.FUSED_LOSS, NORMS, ACTIVATIONS, ROPE]
-        objective, found = put_on(adapted, paths, patches)
+        forward, found = put_on(adapted, paths, patches)
         assert found == unsuitable
         assert not [name for name, each in adapted.named_modules() if "experts" in name and "forward" in vars(each)]
-        assert max(in_process.errors_against(expected, objective, EXAMPLES)) < 1e-4
+        assert max(in_process.errors_against(expected, forward, EXAMPLES)) < 1e-4
 
 
 def test_a_feed_forward_layer_with_a_clamp_is_left_alone():
@@ -90,9 +90,7 @@ def test_a_feed_forward_layer_with_a_clamp_is_left_alone():
 def test_the_cross_entropy_spans_several_blocks_and_checks_its_targets(cap):
     logits, targets = torch.randn(2, 40_000, generator=torch.Generator().manual_seed(0)), torch.tensor([39_999, 3])
     plain, fused = logits.clone(), logits.clone()
-    assert liger.cross_entropy(fused, targets, cap, True) == pytest.approx(
-        head.cross_entropy(plain, targets, cap, True)
-    )
+    assert liger.cross_entropy(fused, targets, cap, True).allclose(head.cross_entropy(plain, targets, cap, True))
     assert fused.allclose(plain, atol=1e-6)
     with pytest.raises(RuntimeError, match="out of bounds"):
         liger.cross_entropy(logits, targets + 1, cap, True)
@@ -111,8 +109,8 @@ def test_a_block_keeps_what_the_estimate_says(tmp_path):
     blocks.of(adapted)[1].register_forward_pre_hook(lambda *_: saving.__enter__())
     blocks.of(adapted)[1].register_forward_hook(lambda *_: saving.__exit__())
     with Patches() as patches:
-        objective, _ = put_on(adapted, ON_A_GPU, patches)
-        in_process.one_pass(objective, in_process.batch_of(objective, [example(0, 16)]), torch.float16)
+        forward, _ = put_on(adapted, ON_A_GPU, patches)
+        in_process.one_pass(forward, forward.collate([example(0, 16)]))
     shape, plan = ModelShape.of(config.to_dict()), in_process.plan_of(lora={"rank": 1})
     work = memory.Workload(shape, plan, 2, memory.Paths.expected(shape, plan, 2))
     assert sum(kept.values()) / 16 == pytest.approx(memory.kept_bytes(work, 16), rel=0.05)

@@ -17,10 +17,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from qlorajob.sizing import memory
 from qlorajob.sizing.shape import ModelShape
-from qlorajob_trainer.forward import blocks, layouts
-from qlorajob_trainer.forward.objective import Objective
 from qlorajob_trainer.kernels import attention, head, linear4bit
-from qlorajob_trainer.kernels.patches import Patches
+from qlorajob_trainer.kernels.forward import ForwardPass
+from qlorajob_trainer.models import blocks, precision
+from qlorajob_trainer.models.patches import Patches
 from tests.support import in_process
 
 LAYERS, LENGTHS = 3, [2048, 1500, 548]
@@ -87,13 +87,13 @@ def fake_model(config, implementation, mode):
 def watch_a_pass(config, implementation, logits="chunked", checkpointed=0):
     mode = FakeTensorMode(allow_non_fake_inputs=True)
     adapted = fake_model(config, implementation, mode)
-    blocks.checkpoint_first(adapted, checkpointed, Patches())
-    loss = head.ChunkedLoss(cap=getattr(config, "final_logit_softcapping", None)) if logits == "chunked" else None
-    objective = Objective(adapted, layouts.padded if implementation == "eager" else layouts.packed, True, loss)
-    batch = objective.collate([in_process.example(seed, length) for seed, length in enumerate(LENGTHS)])
-    batch = tree_map_only(torch.Tensor, mode.from_tensor, batch)
+    blocks.ActivationCheckpointing(adapted, checkpointed, Patches())
+    loss = head.ChunkedHead(cap=getattr(config, "final_logit_softcapping", None)) if logits == "chunked" else None
+    forward = ForwardPass(adapted, precision.BF16, "padded" if implementation == "eager" else "packed", True, loss)
+    batch = forward.collate([in_process.example(seed, length) for seed, length in enumerate(LENGTHS)])
+    batch = type(batch)(**tree_map_only(torch.Tensor, mode.from_tensor, vars(batch)))
     with mode, Watcher(adapted.parameters()) as watcher:
-        in_process.one_pass(objective, batch, torch.bfloat16)
+        in_process.one_pass(forward, batch)
     assert all(weight.grad.shape == weight.shape for weight in adapted.parameters() if weight.requires_grad)
     return watcher
 
@@ -128,7 +128,8 @@ def test_the_estimate_covers_a_gpus_pass(monkeypatch, config, implementation, lo
     paths = dataclasses.replace(
         memory.Paths.expected(shape, plan, 2), logits=logits, flash_attention=flash, **without_liger
     )
-    parts = memory.estimate(memory.Workload(shape, plan, 2, paths), LENGTHS, checkpointed).parts
+    tokens = sum(LENGTHS) if paths.packed else len(LENGTHS) * max(LENGTHS)
+    parts = memory.estimate(memory.Workload(shape, plan, 2, paths), tokens, max(LENGTHS), checkpointed).parts
     estimated = sum(parts.values()) - memory.RUNTIME_BYTES["cuda"]
     estimated -= parts["Model weights"] + parts["Adapter, gradients and optimizer"]
     print(f"{estimated / 2**30:.2f} GiB estimated, {measured / 2**30:.2f} measured: {estimated / measured - 1:+.0%}")

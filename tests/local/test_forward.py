@@ -5,9 +5,8 @@ import torch
 import transformers
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from qlorajob_trainer import adapter
-from qlorajob_trainer.forward import blocks
 from qlorajob_trainer.kernels import attention, linear4bit
+from qlorajob_trainer.models import adapter, blocks
 from tests.support import in_process, stand_ins
 from tests.support.in_process import EXPERTS, GATED, SMALL, example, partly_trained, plain_result, selected
 
@@ -43,8 +42,8 @@ def llama(tmp_path):
 
 
 def assert_same(expected, selection):
-    blocks.checkpoint_first(selection.objective.model.train(), 1, selection.patches)
-    loss_error, gradient_error = in_process.errors_against(expected, selection.objective, EXAMPLES)
+    blocks.ActivationCheckpointing(selection.forward.model.train(), 1, selection.patches)
+    loss_error, gradient_error = in_process.errors_against(expected, selection.forward, EXAMPLES)
     assert loss_error < 1e-5
     assert gradient_error < 1e-4
 
@@ -88,9 +87,28 @@ def test_without_flash_attention_no_kernel_is_given_grouped_heads(tmp_path, monk
     assert heads == {(4, 4, 4, False)}
 
 
+@pytest.mark.parametrize("case", ["capped logits", "divided logits", "a trained head"])
+def test_each_token_has_its_own_log_probability_and_gradient(tmp_path, case):
+    """SFT weighs all tokens alike, which would hide a gradient that went to the wrong one."""
+
+    def weighted(forward):
+        log_probs = forward.log_probs(forward.collate(EXAMPLES))
+        (log_probs * torch.linspace(-1, 2, len(log_probs))).sum().backward()
+        return log_probs.detach(), in_process.take_gradient(adapted)
+
+    config, lora, _ = MODELS[case]
+    adapted = partly_trained(config, tmp_path, lora=lora)
+    expected = weighted(in_process.trial_of(adapted).plain)
+    with selected(adapted) as selection:
+        for found, wanted in zip(weighted(selection.forward), expected, strict=True):
+            assert torch.dist(found, wanted) < 1e-4 * wanted.norm()
+        assert in_process.one_pass(selection.forward, selection.forward.collate([])) == 0, "an idle rank's filler"
+        assert not in_process.take_gradient(adapted).any()
+
+
 def test_no_example_can_see_another(llama):
     with selected(llama) as selection:
-        inputs = selection.objective.collate([example(0, 30), example(1, 20), example(2, 9)])["inputs"]
+        inputs = selection.forward.collate([example(0, 30), example(1, 20), example(2, 9)]).inputs
         embedded = llama.get_input_embeddings()(inputs.pop("input_ids")).requires_grad_()
         assert embedded.shape[1] == 30 + 15 + 4, "no padding, and the shared start only once"
         llama(inputs_embeds=embedded, use_cache=False, **inputs).logits[0, 30:45].sum().backward()
@@ -206,4 +224,4 @@ def test_compiled_blocks_give_the_same_and_are_not_compiled_again_for_other_leng
         assert_same(expected, selection)
         with torch.compiler.set_stance("fail_on_recompile"):
             others = [example(3, 77), example(4, 21)]
-            in_process.one_pass(selection.objective, in_process.batch_of(selection.objective, others))
+            in_process.one_pass(selection.forward, selection.forward.collate(others))

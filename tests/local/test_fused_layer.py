@@ -7,9 +7,9 @@ import torch
 import transformers
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from qlorajob_trainer.forward import blocks
 from qlorajob_trainer.kernels import linear4bit
-from qlorajob_trainer.kernels.patches import Patches
+from qlorajob_trainer.models import blocks
+from qlorajob_trainer.models.patches import Patches
 from tests.support import in_process
 from tests.support.in_process import GATED, example, partly_trained
 
@@ -34,15 +34,13 @@ class Operators(TorchDispatchMode):
 
 
 def count_a_step(adapted):
-    layer, casts = blocks.of(adapted)[0].mlp.up_proj, linear4bit.AdapterCasts(blocks.of(adapted)[0].mlp.up_proj)
+    layer = blocks.of(adapted)[0].mlp.up_proj
     inputs, gradient = torch.randn(2, 1, 50, 64, dtype=torch.bfloat16)
-    with Operators() as operators:
-        casts.make()
+    with Operators() as operators, linear4bit.adapters_cast_once(linear4bit.fused_layers(layer)):
         for _ in range(PASSES):
             with in_process.autocast(adapted, torch.bfloat16):
                 outputs = layer(inputs.detach().requires_grad_())
             outputs.backward(gradient)
-        casts.discard()
     adapted.zero_grad()
     over_tokens = sum(shape in ((50, 64), (1, 50, 64)) for _, shape in operators.outputs)
     return operators.count, over_tokens
@@ -67,11 +65,11 @@ def test_a_step_takes_fewer_operators(tmp_path):
 def test_a_recomputation_skips_the_last_product_of_each_block(tmp_path):
     adapted = partly_trained(LLAMA, tmp_path)
     with in_process.selected(adapted) as selection:
-        batch, counts = in_process.batch_of(selection.objective, [example(0, 30)]), []
+        batch, counts = selection.forward.collate([example(0, 30)]), []
         for checkpointed in (0, None):
-            blocks.checkpoint_first(adapted, checkpointed, selection.patches)
+            blocks.ActivationCheckpointing(adapted, checkpointed, selection.patches)
             with Operators() as operators:
-                in_process.one_pass(selection.objective, batch)
+                in_process.one_pass(selection.forward, batch)
             counts.append(operators.count["dequantize_4bit"])
     assert counts[1] - counts[0] == 2 * (7 - 1)
 
@@ -84,9 +82,9 @@ def test_dropout_and_kept_weights_give_pefts_gradients(tmp_path, dequantised):
     expected = in_process.plain_result(adapted, examples)
     with in_process.selected(adapted) as selection:
         selection.keep_dequantised(dequantised)
-        blocks.checkpoint_first(adapted.train(), 1, selection.patches)
+        blocks.ActivationCheckpointing(adapted.train(), 1, selection.patches)
         torch.manual_seed(1)
-        assert max(in_process.errors_against(expected, selection.objective, examples)) < 1e-4
+        assert max(in_process.errors_against(expected, selection.forward, examples)) < 1e-4
         assert ("dequantised layers" in selection.used) == bool(dequantised)
 
 

@@ -9,10 +9,11 @@ import pytest
 import torch
 import transformers
 
-from qlorajob_trainer import base_model, model
 from qlorajob_trainer.data import examples, preparation
+from qlorajob_trainer.data.masks import Encoder
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.export import merge
+from qlorajob_trainer.models import base_model, loading
 from tests.support import in_process, jobs, models
 
 SHORT = {"epochs": None, "maxSteps": 4, "batchSize": 8}
@@ -58,7 +59,7 @@ def test_the_usual_knobs_the_trackers_and_the_merge(training, tiny_model, tmp_pa
 
 def test_a_long_example_does_not_change_its_neighbours_rotary_frequencies(training, plan_for, tmp_path):
     plan = plan_for()
-    preparation.prepare(plan.source, plan.dataset, base_model.inspect(plan, None).encoder(2048), tmp_path / "data")
+    preparation.prepare(plan.source, plan.dataset, Encoder(models.tiny_tokenizer(), 2048), tmp_path / "data")
     data = examples.load(tmp_path / "data", 0.1, 42).train
     first_step = [data[index] for index in Order(len(data), 8, 42).examples_of(0)]
     config = transformers.Phi3Config(
@@ -140,7 +141,7 @@ def test_a_merge_in_many_shards_matches_base_plus_adapter(plan_for, tmp_path, co
     (merged := tmp_path / "merged").mkdir()
     plan = plan_for(model={"uri": f"file://{tmp_path}/base"})
     base = base_model.inspect(plan, None)
-    merge.write(base, model.skeleton(plan, base), tmp_path / "adapter", merged, in_fp32=True, shard_bytes=20_000)
+    merge.write(base, loading.skeleton(plan, base), tmp_path / "adapter", merged, in_fp32=True, shard_bytes=20_000)
     assert len(list(merged.glob("*.safetensors"))) > 2
     assert models.adapter_changes_logits(tmp_path / "base", tmp_path / "adapter")
     assert models.logits_of(merged).allclose(models.logits_of(tmp_path / "base", tmp_path / "adapter"), atol=1e-4)

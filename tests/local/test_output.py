@@ -9,7 +9,7 @@ from qlorajob.api.locations import S3
 from qlorajob.api.plan import Owner, Place
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.claim import Claim
-from qlorajob_trainer.storage.output import Output, open_store
+from qlorajob_trainer.storage.output import OutputWriter, open_store
 from tests.support import s3
 
 BEAT = 0.3
@@ -32,7 +32,7 @@ def owner(name="job", attempt=1):
 @pytest.fixture
 def take(store):
     taken = []
-    yield lambda seed=1, **who: taken.append(Output(store, owner(**who), {"seed": seed})) or taken[-1]
+    yield lambda seed=1, **who: taken.append(OutputWriter(store, owner(**who), {"seed": seed})) or taken[-1]
     for output in taken:
         output.close()
 

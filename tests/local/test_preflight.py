@@ -9,11 +9,12 @@ import torch
 import torch.distributed as dist
 
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer import base_model, precision, preflight
-from qlorajob_trainer.ranks import Ranks
+from qlorajob_trainer.distributed.group import ProcessGroup
+from qlorajob_trainer.models import base_model, precision
+from qlorajob_trainer.preflight import checks
 from tests.support import jobs
 
-ALONE = Ranks(0, 1, torch.device("cpu"))
+ALONE = ProcessGroup(0, 1, torch.device("cpu"))
 IN_8_BITS = {"quantization_config": {"quant_method": "bitsandbytes", "load_in_8bit": True}}
 OWN_CODE = {"model_type": "unheard_of", "auto_map": {"AutoConfig": "own.Config"}}
 
@@ -44,7 +45,7 @@ def weightless(tiny_model, tmp_path):
 def test_a_model_that_cannot_work(plan_for, weightless, config, spec, reason, words):
     plan = plan_for(model=weightless(**config), **spec)
     with pytest.raises(Diagnosed, match=words) as raised:
-        preflight.check_model(plan, base_model.inspect(plan, None), ALONE)
+        checks.check_model(plan, base_model.inspect(plan, None), ALONE)
     assert raised.value.reason == reason
 
 
@@ -70,10 +71,10 @@ def test_a_model_that_cannot_fit_is_refused(training, weightless, tmp_path):
 def test_a_library_of_another_version_is_named(plan_for, tmp_path, monkeypatch):
     (tmp_path / "peft-0.4.0.dist-info").mkdir()
     (tmp_path / "peft-0.4.0.dist-info/METADATA").write_text("Name: peft\nVersion: 0.4.0\n")
-    assert "deepspeed" in preflight.library_versions(plan_for(distributed={"strategy": "zero1"}))
+    assert "deepspeed" in checks.library_versions(plan_for(distributed={"strategy": "zero1"}))
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(Diagnosed, match=r"needs peft.*, not 0\.4\.0"):
-        preflight.library_versions(plan_for())
+        checks.library_versions(plan_for())
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def test_torch_may_be_any_from_2_11_to_2_14(plan_for, tmp_path, monkeypatch, ver
     (tmp_path / "torch-0.dist-info/METADATA").write_text(f"Name: torch\nVersion: {version}\n")
     monkeypatch.syspath_prepend(tmp_path)
     with contextlib.nullcontext() if taken else pytest.raises(Diagnosed, match="needs torch"):
-        assert preflight.library_versions(plan_for())["torch"] == version
+        assert checks.library_versions(plan_for())["torch"] == version
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_torch_may_be_any_from_2_11_to_2_14(plan_for, tmp_path, monkeypatch, ver
     ],
 )
 def test_the_precision_suits_the_gpu_and_the_model(wanted, model_type, has_bf16, expected):
-    assert precision.choose(wanted, model_type, has_bf16) == expected
+    assert precision.choose(wanted, model_type, has_bf16).name == expected
 
 
 @pytest.mark.parametrize(("wanted", "words"), [("fp16", "mt5 models overflow"), ("bf16", "no bf16")])
@@ -126,9 +127,9 @@ def test_a_missing_collective_is_found_by_the_strategy_that_needs_it():
     dist.Backend.register_backend("old", lambda _, rank, size, __: WithoutReduceScatter(rank, size), devices=["cpu"])
     dist.init_process_group("old", store=dist.HashStore(), rank=0, world_size=1)
     try:
-        preflight.try_collectives("zero2", ALONE)
+        checks.try_collectives("zero2", ALONE)
         with pytest.raises(Diagnosed, match="zero3 needs reduce_scatter") as raised:
-            preflight.try_collectives("zero3", ALONE)
+            checks.try_collectives("zero3", ALONE)
     finally:
         dist.destroy_process_group()
     assert raised.value.reason == "UnsupportedCollective"

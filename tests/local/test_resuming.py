@@ -14,14 +14,6 @@ from tests.support.cluster import eventually
 SAVING = {"checkpointEverySteps": 2, "keepCheckpoints": 3}
 
 
-def rewind(output, step):
-    """As if the job had died after that step's checkpoint."""
-    (output / "report.json").unlink()
-    for folder in (output / "adapter", *(output / "checkpoints").iterdir()):
-        if not folder.name.startswith("step-") or int(folder.name[5:]) > step:
-            shutil.rmtree(folder)
-
-
 @pytest.mark.parametrize(
     "splits",
     [
@@ -37,7 +29,7 @@ def rewind(output, step):
 def test_a_checkpoint_resumes_exactly_under_any_strategy_and_number_of_ranks(training, one_process, tmp_path, splits):
     output = shutil.copytree(one_process, tmp_path / "out")
     for step, distributed in zip((2, 4), splits, strict=True):
-        rewind(output, step)
+        jobs.rewind(output, step)
         status = jobs.run(training(output, distributed=distributed, training=SAVING), tmp_path)
         assert status["attempts"][0]["fromStep"] == step
         report, expected = jobs.report_in(output), jobs.report_in(one_process)
@@ -47,7 +39,7 @@ def test_a_checkpoint_resumes_exactly_under_any_strategy_and_number_of_ranks(tra
 
 def test_a_job_that_died_after_its_last_checkpoint_makes_no_further_step(training, one_process, tmp_path):
     output = shutil.copytree(one_process, tmp_path / "out")
-    rewind(output, 6)
+    jobs.rewind(output, 6)
     assert jobs.run(training(output), tmp_path)["phase"] == "Succeeded"
     for key in ("losses", "evalLossAfter"):
         assert jobs.report_in(output)[key] == pytest.approx(jobs.report_in(one_process)[key], abs=1e-6)
@@ -57,7 +49,7 @@ def test_a_job_that_died_after_its_last_checkpoint_makes_no_further_step(trainin
 @pytest.mark.parametrize("step", [4, pytest.param(6, marks=pytest.mark.long)])
 def test_an_attempt_that_is_seen_only_after_its_end_is_recorded_whole(training, one_process, tmp_path, step):
     output = shutil.copytree(one_process, tmp_path / "out")
-    rewind(output, step)
+    jobs.rewind(output, step)
     process = jobs.start(training(output, training=SAVING | {"microBatchSize": 4}), tmp_path)
 
     def supervisors():

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer import adapter, base_model, model
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.formats import Content
 from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.models import adapter, base_model, loading
 from tests.support import jobs, models
 
 CHAT = [
@@ -31,12 +31,12 @@ def loaded(plan_for, monkeypatch):
     monkeypatch.setattr(bnb.nn.modules, "has_avx512bf16", lambda: True)  # where evaluation would repack the weights
     plan = plan_for()
     base = base_model.inspect(plan, None)
-    return plan, base, adapter.add(model.load(plan, base, torch.float32, torch.device("cpu")), plan, base)
+    return plan, base, adapter.add(loading.load(plan, base, torch.float32, torch.device("cpu")), plan, base)
 
 
 def test_the_losses_are_those_of_a_plain_padded_loop(loaded, one_process, tmp_path):
     plan, base, adapted = loaded
-    preparation.prepare(plan.source, plan.dataset, base.encoder(2048), tmp_path / "data")
+    preparation.prepare(plan.source, plan.dataset, Encoder(base.tokenizer, 2048), tmp_path / "data")
     data = examples.load(tmp_path / "data", 0.1, 42).train
     losses = models.train_plainly(adapted, data, batch_size=50, steps=6, learning_rate=0.01)
     assert jobs.report_in(one_process)["losses"] == pytest.approx(losses, abs=1e-3)

@@ -5,17 +5,18 @@ import contextlib
 import numpy as np
 import torch
 import transformers
-from accelerate.utils import send_to_device
+from accelerate.state import AcceleratorState, PartialState
 
 from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
-from qlorajob_trainer import adapter, base_model, model
 from qlorajob_trainer.data.masks import Example
-from qlorajob_trainer.forward.selection import Selection
-from qlorajob_trainer.forward.trial import Trial
-from qlorajob_trainer.ranks import Ranks
+from qlorajob_trainer.distributed.group import ProcessGroup
+from qlorajob_trainer.kernels.selection import FastPathSelection
+from qlorajob_trainer.kernels.trial import Trial
+from qlorajob_trainer.models import adapter, base_model, loading, precision
 from tests.support import jobs, models
 
+PRECISIONS = {each.dtype: each for each in precision.BY_NAME.values()}
 CPU = torch.device("cpu")
 SMALL = {
     "vocab_size": 512,
@@ -39,10 +40,22 @@ def plan_of(**spec):
     return resolve.plan(valid, resolve.locations(valid, str))
 
 
+@contextlib.contextmanager
+def lone_rank(device=CPU):
+    """A process group of this process alone. accelerate's state is global, so it is reset afterwards."""
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    PartialState(cpu=device == CPU)
+    try:
+        yield ProcessGroup(0, 1, device)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+        torch.distributed.destroy_process_group()
+
+
 def load(folder, dtype=torch.float32, device=CPU, **spec):
     plan = plan_of(model={"uri": f"file://{folder}"}, **spec)
     base = base_model.inspect(plan, None)
-    return adapter.add(model.load(plan, base, dtype, device), plan, base)
+    return adapter.add(loading.load(plan, base, dtype, device), plan, base)
 
 
 def partly_trained(config, folder, dtype=torch.float32, **spec):
@@ -60,12 +73,12 @@ def partly_trained(config, folder, dtype=torch.float32, **spec):
 
 
 def trial_of(adapted, dtype=torch.float32, longest=600):
-    return Trial(adapted, dtype, np.random.RandomState(9).randint(512, size=400).astype(np.int32), longest)
+    return Trial(adapted, PRECISIONS[dtype], np.random.RandomState(9).randint(512, size=400).astype(np.int32), longest)
 
 
 @contextlib.contextmanager
 def selected(adapted, dtype=torch.float32, longest=600, gpu_kernels=False, **options):
-    selection = Selection(trial_of(adapted, dtype, longest), Ranks(0, 1, adapted.device))
+    selection = FastPathSelection(trial_of(adapted, dtype, longest), ProcessGroup(0, 1, adapted.device))
     with selection.patches:
         selection.choose(gpu_kernels, **options)
         yield selection
@@ -75,13 +88,8 @@ def autocast(adapted, dtype):
     return torch.autocast(adapted.device.type, dtype, enabled=dtype != torch.float32)
 
 
-def batch_of(objective, examples):
-    return send_to_device(objective.collate(examples), objective.model.device)
-
-
-def one_pass(objective, batch, dtype=torch.float32):
-    with autocast(objective.model, dtype):
-        loss = objective.summed_loss(objective.model, batch)
+def one_pass(forward, batch):
+    loss = -forward.log_probs(batch).sum()
     loss.backward()
     return loss.detach()
 
@@ -104,8 +112,8 @@ def plain_result(adapted, examples, dtype=torch.float32):
     return total.item(), take_gradient(adapted)
 
 
-def errors_against(expected, objective, examples, dtype=torch.float32):
+def errors_against(expected, forward, examples):
     """The relative errors of the loss and of the gradient."""
     loss, gradient = expected
-    found = one_pass(objective, batch_of(objective, examples), dtype).item()
-    return abs(found / loss - 1), (torch.dist(take_gradient(objective.model), gradient) / gradient.norm()).item()
+    found = one_pass(forward, forward.collate(examples)).item()
+    return abs(found / loss - 1), (torch.dist(take_gradient(forward.model), gradient) / gradient.norm()).item()

@@ -123,5 +123,13 @@ def run(job, folder, *arguments, **options):
     return finish(start(job, folder, *arguments, **options))
 
 
+def rewind(output, step):
+    """As if the job had died after that step's checkpoint."""
+    (output / "report.json").unlink()
+    for folder in (output / "adapter", *(output / "checkpoints").iterdir()):
+        if not folder.name.startswith("step-") or int(folder.name[5:]) > step:
+            shutil.rmtree(folder)
+
+
 def report_in(output):
     return json.loads((output / "report.json").read_text())

@@ -28,6 +28,16 @@ def write_tiny_model(folder, **changes):
     return folder
 
 
+def write_unsized_model(folder, layers=2, wide=128, positions=2048):
+    """An XGLM, whose config the memory estimate cannot read. Nothing then keeps a micro-batch from being too large."""
+    transformers.set_seed(0)
+    sizes = {"d_model": 64, "ffn_dim": wide, "num_layers": layers, "max_position_embeddings": positions}
+    config = transformers.XGLMConfig(**sizes, vocab_size=512, attention_heads=4, dropout=0.0, attention_dropout=0.0)
+    transformers.XGLMForCausalLM(config).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
 def write_tiny_t5(folder):
     """mT5's layout, without its dropout, which would make the losses depend on the split."""
     transformers.set_seed(0)

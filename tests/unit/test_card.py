@@ -4,22 +4,15 @@ import xml.dom.minidom
 
 from huggingface_hub import ModelCard
 
+from qlorajob.api.report import Report
 from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
 from qlorajob_trainer.export import card
 from tests.support import jobs
 
-REPORT = {
-    "losses": [2.5],
-    "evalLossBefore": None,
-    "evalLossAfter": None,
-    "modelRevision": "abc",
-    "bits": 4,
-    "precision": "bf16",
-    "rowsRead": 9,
-    "rowsTruncated": 0,
-    "rowsSkipped": 0,
-}
+REPORT = Report.model_construct(
+    losses=[2.5], model_revision="abc", bits=4, precision="bf16", rows_read=9, rows_truncated=0, rows_skipped=0
+)
 
 
 def written(folder, **changes):

@@ -51,15 +51,18 @@ def test_each_remedy_for_memory_lowers_the_estimate(config, gibibytes, length, c
     while not job.status.finished:
         plan = Plan.model_validate(next_attempt(job)[0])
         work = memory.Workload(shape, plan, 2, memory.Paths.expected(shape, plan, 2))
-        fit = fitting.choose(work, [length] * 32, gibibytes * 2**30)
-        estimates.append(sum(fit.estimate.parts.values()))
+        fit = fitting.choose(work, length * fitting.most_examples(plan), length, gibibytes * 2**30)
+        of_a_short_pass = fitting.fewest_checkpointed_layers(work, 8, 8, gibibytes * 2**30)
+        estimates.append((sum(fit.estimate.parts.values()), -of_a_short_pass))
         chosen = {
-            "microBatchSize": fit.micro_batch_size,
+            "microBatchSize": fitting.most_examples(plan),
+            "microBatchTokens": fit.micro_batch_tokens,
+            "longestExampleTokens": length,
             "uncheckpointedLayers": shape.layers - fit.checkpointed_layers,
         }
         job.fail_and_wait(progress(0, fromStep=0, **chosen) + logs.crashed(logs.OUT_OF_MEMORY, 1))
     assert estimates == sorted(set(estimates), reverse=True)
-    assert chosen == {"microBatchSize": 1, "uncheckpointedLayers": 0}
+    assert (chosen["microBatchTokens"], chosen["uncheckpointedLayers"], of_a_short_pass) == (length, 0, shape.layers)
 
 
 def test_a_dropped_fast_path_is_in_the_status_and_is_told_once():

@@ -31,9 +31,9 @@ def test_it_is_within_a_fifth_of_published_gpu_figures(config, distributed, publ
 
 def test_less_memory_means_smaller_passes_and_only_then_more_checkpointing():
     fits = [fit(LLAMA_8B, size * GIB) for size in (141, 48, 24, 16, 12, 6)]
-    sizes, layers = [each.micro_batch_size for each in fits], [each.checkpointed_layers for each in fits]
+    sizes, layers = [each.micro_batch_tokens for each in fits], [each.checkpointed_layers for each in fits]
     assert (sizes, layers) == (sorted(sizes, reverse=True), sorted(layers))
-    assert (sizes[0], layers[:3], 0 < layers[3] < layers[4] < 32) == (8, [0, 0, 0], True)
+    assert (sizes[0], layers[:3], 0 < layers[3] < layers[4] < 32) == (16_384, [0, 0, 0], True)
     assert [each.fits for each in fits] == [True] * 5 + [False]
 
 
@@ -70,20 +70,6 @@ def test_padding_is_expected_where_the_config_rules_out_packing(settings, packed
     assert ModelShape.of(LLAMA_8B | settings).can_pack == packed
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"rope_scaling": {"type": "longrope", "long_factor": [2.0]}, "original_max_position_embeddings": 512},
-        {"rope_parameters": {"rope_type": "longrope", "long_factor": [2.0], "original_max_position_embeddings": 512}},
-    ],
-    ids=["as published", "as loaded"],
-)
-@pytest.mark.parametrize(("length", "size"), [(512, 4), (513, 1)])
-def test_examples_share_no_pass_with_one_that_switches_longrope(settings, length, size):
-    training = {"maxLength": length, "microBatchSize": 4}
-    assert fit(LLAMA_8B | settings, 80 * GIB, training=training).micro_batch_size == size
-
-
 def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_of_the_length():
     def activations(config, length):
         settings = {"maxLength": length, "microBatchSize": 1, "gradientCheckpointing": "never"}
@@ -98,7 +84,8 @@ def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_o
     ("config", "spec", "size", "code", "words"),
     [
         (LLAMA_8B, {}, "24Gi", 0, "It fits in 24 GiB"),
-        (LLAMA_8B, {"training": {"microBatchSize": 16}}, "12Gi", 1, "if you remove spec.training.microBatchSize."),
+        (LLAMA_8B, {"training": {"microBatchSize": 16}}, "12Gi", 0, "Micro-batch 1, "),
+        (LLAMA_8B, {"training": {"gradientCheckpointing": "never"}}, "12Gi", 1, "gradientCheckpointing to auto."),
         (LLAMA_8B, {"quantization": {"bits": 8}}, "10GB", 1, "if you set spec.quantization.bits to 4."),
         (LLAMA_70B, {"distributed": {"gpusPerPod": 4}}, "44Gi", 1, "if you set spec.distributed.strategy to zero3."),
         (LLAMA_70B, {"distributed": {"gpusPerPod": 8, "strategy": "zero3"}}, "24Gi", 1, "No setting makes it fit"),

@@ -459,8 +459,8 @@ spec:
                     maximum: 65536
                     minimum: 1
                     type: integer
-                    description: 'Examples for each forward pass on one rank. It changes memory and speed, not the result.
-                      Unset: what fits.'
+                    description: The most examples in one forward pass on a rank. A pass never gets more tokens than fit in
+                      memory.
                   learningRate:
                     default: 0.0002
                     description: This is the peak learning rate.
@@ -1612,10 +1612,16 @@ spec:
                       description: The newest checkpoint that it reported.
                     microBatchSize:
                       type: integer
-                      description: The one that its ranks used.
+                      description: The most examples that its ranks put in a micro-batch.
+                    microBatchTokens:
+                      type: integer
+                      description: The most tokens that its ranks put in a micro-batch.
+                    longestExampleTokens:
+                      type: integer
+                      description: The length of the longest example, which is the smallest that a micro-batch can be made.
                     uncheckpointedLayers:
                       type: integer
-                      description: How many layers kept their activations.
+                      description: How many layers kept their activations in the largest micro-batch.
                     failure:
                       properties:
                         reason:
@@ -1662,19 +1668,22 @@ spec:
                 properties:
                   microBatchSize:
                     type: integer
-                    description: In place of the spec's, at the same global batch.
+                    description: The most examples in a micro-batch, in place of the spec's. The global batch stays the same.
+                  microBatchTokens:
+                    type: integer
+                    description: The most tokens in a micro-batch.
                   uncheckpointedLayers:
                     type: integer
                     description: The most layers that may keep their activations, so that what a smaller micro-batch frees
                       stays free.
                   gradientCheckpointing:
                     type: string
-                    description: In place of the spec's.
+                    description: It is used in place of the spec's setting.
                     enum:
                     - always
                   sharedMemory:
                     type: string
-                    description: In place of the spec's, unless that is larger.
+                    description: The size of `/dev/shm`, in place of the spec's unless that is larger.
                   avoidedNodes:
                     description: Nodes with a bad GPU.
                     items:

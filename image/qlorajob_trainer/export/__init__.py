@@ -1,1 +1,1 @@
-"""What is made from a finished adapter."""
+"""Saves a finished adapter, with its model card, and merges it into the base model."""

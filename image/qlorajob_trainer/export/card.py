@@ -7,7 +7,7 @@ import numpy as np
 from huggingface_hub import ModelCard, ModelCardData
 
 from qlorajob.api.plan import Plan
-from qlorajob_trainer.storage.documents import Document
+from qlorajob.api.report import Report
 
 CARD_FILE, PLOT_FILE = "README.md", "loss.svg"
 _WIDTH, _HEIGHT, _MARGIN = 640, 320, 50
@@ -16,19 +16,19 @@ _MARKUP = {ord(mark): f"&#{ord(mark)};" for mark in "|`*[]\\\n"}  # so that Mark
 _TAGS = ["lora", "qlora", "qlorajob"]
 
 
-def write(plan: Plan, report: Document, folder: Path) -> None:
+def write(plan: Plan, report: Report, folder: Path) -> None:
     """Write both files into an adapter's folder. They may be published, so they name no bucket, host or path."""
     base_model = None if plan.model_is_folder else plan.model
     dataset = plan.source.name if plan.source.scheme == "hf" else None
     metadata = ModelCardData(library_name="peft", base_model=base_model, datasets=dataset, tags=_TAGS)
-    before, after = report["evalLossBefore"], report["evalLossAfter"]
+    before, after = report.eval_loss_before, report.eval_loss_after
     facts = {
-        "Base model": Path(plan.model).name if plan.model_is_folder else f"{plan.model}@{report['modelRevision']}",
-        "Quantisation": f"{report['bits']} bits, computing in {report['precision']}",
+        "Base model": Path(plan.model).name if plan.model_is_folder else f"{plan.model}@{report.model_revision}",
+        "Quantisation": f"{report.bits} bits, computing in {report.precision}",
         "LoRA": f"rank {plan.lora.rank}, alpha {plan.lora.alpha}, on {', '.join(plan.lora.target_modules)}",
-        "Steps": f"{len(report['losses'])} of {plan.training.batch_size} examples",
+        "Steps": f"{len(report.losses)} of {plan.training.batch_size} examples",
         "Learning rate": f"{plan.training.learning_rate:g}, {plan.training.schedule}",
-        "Rows": f"{report['rowsRead']} read, {report['rowsTruncated']} truncated, {report['rowsSkipped']} skipped",
+        "Rows": f"{report.rows_read} read, {report.rows_truncated} truncated, {report.rows_skipped} skipped",
         "Held-out loss": "not measured" if before is None else f"{before:.4f} before, {after:.4f} after",
     }
     table = "\n".join(
@@ -37,7 +37,7 @@ def write(plan: Plan, report: Document, folder: Path) -> None:
     introduction = f"# {plan.owner.name}\n\nFine-tuned with QLoRA by qlorajob."
     body = f"{introduction}\n\n| | |\n|---|---|\n{table}\n\n![The loss at each step]({PLOT_FILE})\n"
     ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}").save(folder / CARD_FILE)
-    (folder / PLOT_FILE).write_text(_plot(report["losses"]), encoding="utf-8")
+    (folder / PLOT_FILE).write_text(_plot(report.losses), encoding="utf-8")
 
 
 def as_merged(card: str) -> str:

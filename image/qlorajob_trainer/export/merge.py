@@ -14,34 +14,34 @@ from peft import get_peft_model_state_dict
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from transformers.pytorch_utils import Conv1D
-from transformers.utils import cached_file
+from transformers.utils import cached_file, has_file
 
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer import adapter
-from qlorajob_trainer.base_model import BaseModel
 from qlorajob_trainer.export import card
+from qlorajob_trainer.models import adapter
+from qlorajob_trainer.models.base_model import ModelInfo
 
 SHARD_BYTES = 2**31
 _INDEX_FILE = "model.safetensors.index.json"
 _LORA_PART = re.compile(r"\.(lora_\w+)(\.weight)?$")
 
 
-def require_possible(adapted: Any, base: BaseModel, skeleton: Any) -> None:
-    """Before the training, not after it."""
-    _Sources(base, skeleton, map(_changed_by, get_peft_model_state_dict(adapted, save_embedding_layers=False)))
+def require_possible(adapted: Any, base: ModelInfo, skeleton: Any) -> None:
+    """Fail unless every weight that the adapter changes can be found in the base model's files."""
+    _StoredTensors(base, skeleton, map(_changed_by, get_peft_model_state_dict(adapted, save_embedding_layers=False)))
 
 
 def write(
-    base: BaseModel, skeleton: Any, adapter_folder: Path, folder: Path, in_fp32: bool, shard_bytes: int = SHARD_BYTES
+    base: ModelInfo, skeleton: Any, adapter_folder: Path, folder: Path, in_fp32: bool, shard_bytes: int = SHARD_BYTES
 ) -> None:
-    """In the stored dtype, unless `in_fp32`: 16 bits would round away a part of what was learnt in 32."""
+    """Write the merged model in its stored dtype, or `in_fp32`, where 16 bits would round away what was learnt."""
     settings = json.loads((adapter_folder / "adapter_config.json").read_bytes())
     scale = settings["lora_alpha"] / (math.sqrt(settings["r"]) if settings["use_rslora"] else settings["r"])
     changes: dict[str, adapter.Weights] = collections.defaultdict(dict)
     for key, tensor in load_file(adapter_folder / adapter.WEIGHTS_FILE).items():
         changes[_changed_by(key)][part[1] if (part := _LORA_PART.search(key)) else "whole"] = tensor
-    sources = _Sources(base, skeleton, changes)
+    sources = _StoredTensors(base, skeleton, changes)
 
     def merged() -> Iterator[tuple[str, torch.Tensor]]:
         for key, stored in sources.tensors():
@@ -67,10 +67,10 @@ def write(
     (folder / card.CARD_FILE).write_text(card.as_merged((adapter_folder / card.CARD_FILE).read_text("utf-8")), "utf-8")
 
 
-class _Sources:
+class _StoredTensors:
     """The base model's stored tensors, and which of the model's weights each is."""
 
-    def __init__(self, base: BaseModel, skeleton: Any, changed_names: Iterable[str]) -> None:
+    def __init__(self, base: ModelInfo, skeleton: Any, changed_names: Iterable[str]) -> None:
         self._stored = {key: (path, key) for path in _weight_files(base) for key in _keys(path)}
         # Checkpoints differ from their models in where they put the wrapping module's name, if anywhere.
         wrappers = {"model", skeleton.base_model_prefix}
@@ -132,12 +132,12 @@ def _write_shards(tensors: Iterator[tuple[str, torch.Tensor]], folder: Path, sha
     (folder / _INDEX_FILE).write_text(json.dumps({"metadata": {"total_size": total}, "weight_map": file_of}, indent=2))
 
 
-def _weight_files(base: BaseModel) -> list[Path]:
-    """Downloaded if need be: the attempt that merges may not be the one that trained."""
+def _weight_files(base: ModelInfo) -> list[Path]:
+    """Find the weights, and download them if need be. The attempt that merges may not be the one that trained."""
 
     def fetch(name: str) -> str | None:
-        found = cached_file(base.name, name, revision=base.revision, _raise_exceptions_for_missing_entries=False)
-        return str(found) if found else None
+        is_there = (base.folder / name).is_file() or has_file(base.name, name, revision=base.revision)
+        return str(cached_file(base.name, name, revision=base.revision)) if is_there else None
 
     whole = fetch("model.safetensors")
     index = None if whole else fetch(_INDEX_FILE)

@@ -1,1 +1,1 @@
-"""Fast paths for the parts of a model. forward/selection.py tries each against the plain one before it is used."""
+"""The forward pass and its fast paths. Each is tried against the plain path before it is used."""

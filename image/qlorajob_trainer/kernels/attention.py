@@ -1,8 +1,6 @@
 """Attention whose memory is linear in the tokens: over a packed row within each example alone, or over padded rows."""
 
-import dataclasses
 import inspect
-import itertools
 import types
 from collections.abc import Callable
 from typing import Any
@@ -14,33 +12,12 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import repeat_kv, sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from qlorajob_trainer.kernels.patches import Unsuitable
+from qlorajob_trainer.data.collation import Packing
+from qlorajob_trainer.models.patches import Unsuitable
 
 PADDED, BY_EXAMPLE, VARIABLE_LENGTH = "qlorajob_padded", "qlorajob_by_example", "qlorajob_variable_length"
 
 _VARLEN_HAS_GROUPS = "enable_gqa" in inspect.signature(varlen_attn).parameters  # not in torch 2.11
-
-
-@dataclasses.dataclass(frozen=True)
-class Packing:
-    """Where the examples lie in a packed row."""
-
-    lengths: list[int]
-    bounds: Tensor
-    """Where each example starts, and where the last one ends."""
-    unshared: Tensor | None = None
-    """If the examples' common start stands only once: the places in the row that spell each example out whole."""
-    kept: Tensor | None = None
-    """The places among those that lead back to the row."""
-
-    @classmethod
-    def of(cls, lengths: list[int], unshared: Tensor | None = None, kept: Tensor | None = None) -> "Packing":
-        return cls(lengths, torch.tensor([0, *itertools.accumulate(lengths)], dtype=torch.int32), unshared, kept)
-
-    def to(self, device: torch.device, non_blocking: bool = False) -> "Packing":
-        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
-        moved = {name: value.to(device, non_blocking=non_blocking) for name, value in tensors.items()}
-        return dataclasses.replace(self, **moved)
 
 
 def _ungrouped(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -73,7 +50,7 @@ def _by_example(module: Any, query: Tensor, key: Tensor, value: Tensor, packing:
 
 
 def _variable_length(_: Any, query: Tensor, key: Tensor, value: Tensor, packing: Packing, **options: Any) -> Tensor:
-    """torch's own flash attention, in one kernel for the whole row."""
+    """Attend with torch's own flash attention, in one kernel for the whole row."""
     window, longest = options.get("sliding_window"), max(packing.lengths)
     # transformers counts a token itself in its window, and the kernel only those before it.
     settings = {"scale": options.get("scaling"), "window_size": (window - 1 if window and window < longest else -1, 0)}

@@ -1,7 +1,6 @@
-"""The loss, from logits for the supervised tokens alone. A vocabulary's logits can outweigh all other activations."""
+"""Computes the supervised tokens' log-probabilities a chunk at a time. Whole logits can outweigh all activations."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +8,11 @@ import torch
 from torch import Tensor
 
 from qlorajob.sizing.memory import LOGIT_ROWS_AT_ONCE
-from qlorajob_trainer.kernels.patches import Patches, Unsuitable
+from qlorajob_trainer.data.collation import MicroBatch
+from qlorajob_trainer.models.patches import Unsuitable
 
 CrossEntropy = Callable[[Tensor, Tensor, float | None, bool], Tensor]
-"""Takes logits, targets and the soft cap, and returns the summed loss. If asked, the gradient replaces the logits."""
+"""Takes logits, targets and the soft cap, and returns each row's loss. If asked, the gradient replaces the logits."""
 
 _TINY, _HUGE = 2.0**-20, 2.0**30
 
@@ -28,19 +28,19 @@ def cross_entropy(logits: Tensor, targets: Tensor, cap: float | None, with_gradi
     if with_gradient:
         slopes = scores.div_(sums).scatter_add_(1, wanted, torch.full_like(sums, -1))
         logits.copy_(slopes.mul_(squashed.square_().neg_().add_(1)) if cap else slopes)
-    return (sums.log() - of_wanted).sum()
+    return (sums.log() - of_wanted)[:, 0]
 
 
 @dataclass(frozen=True)
-class ChunkedLoss:
-    """The loss of a frozen head whose logits the model turns into `cap * tanh(scale * logits / cap)`."""
+class ChunkedHead:
+    """A frozen head whose logits the model turns into `cap * tanh(scale * logits / cap)`."""
 
     scale: float = 1.0
     cap: float | None = None
     cross_entropy: CrossEntropy = cross_entropy
 
     @classmethod
-    def of(cls, model: Any, run: Callable[[], Tensor]) -> "ChunkedLoss":
+    def of(cls, model: Any, run: Callable[[], Tensor]) -> "ChunkedHead":
         """Find the scale and the cap by what the model does to known logits. `run` returns the logits of a pass.
 
         Each family has its own names for them, and some multiply by the number that others divide by.
@@ -50,8 +50,7 @@ class ChunkedLoss:
             raise Unsuitable("the model's head is trained, or is no plain linear layer")
         known = torch.linspace(-300, 300, head.out_features, device=head.weight.device)
         known[0], known[1] = _TINY, _HUGE
-        with Patches() as patches, torch.no_grad():
-            patches.set(head, "forward", lambda _: known.clone()[None, None])
+        with head.register_forward_hook(lambda *_: known.clone()[None, None]), torch.no_grad():
             found = run().flatten().float()
         scale = found[0].item() / _TINY
         cap = found[1].item() if found[1].item() < scale * _HUGE / 2 else None
@@ -60,30 +59,30 @@ class ChunkedLoss:
             raise Unsuitable("the model does more to its logits than scale and cap them")
         return cls(1.0 if abs(scale - 1) < 1e-6 else scale, cap)
 
-    @contextlib.contextmanager
-    def in_place_of_logits(self, model: Any, places: Tensor, targets: Tensor) -> Iterator[None]:
-        """The model's "logits" are then the summed loss. Within the head's own call, ZeRO-3 has its weight gathered."""
-        head, losses = model.get_output_embeddings(), []
+    def log_probs(self, head: Any, batch: MicroBatch, run: Callable[[], object]) -> Tensor:
+        """Call `run`, a forward pass of the model, and take the hidden states that it gives its head.
 
-        def forward(hidden: Tensor) -> Tensor:
-            return _Chunks.apply(hidden.flatten(0, 1).index_select(0, places), targets, head, self).reshape(1, 1, 1)
+        The head itself gets no rows. The chunks are computed within its call, while ZeRO-3 has its weight gathered.
+        """
+        found: list[Tensor] = []
 
-        # The model would scale and cap the loss, so it gets a copy, and the loss is put back in its output.
-        def set_aside(_: Any, __: Any, loss: Tensor) -> Tensor:
-            losses.append(loss)
-            return loss.detach().clone()
+        def take_hidden_states(_: Any, inputs: tuple[Tensor]) -> Tensor:
+            found.append(supervised_rows(inputs[0], batch))
+            return inputs[0].detach()[:, :0]
 
-        def put_back(_: Any, __: Any, output: Any) -> None:
-            output.logits = losses.pop()
+        def compute(*_: Any) -> None:
+            found.append(_Chunks.apply(found.pop(), batch.targets, head, self))
 
-        with Patches() as patches:
-            patches.set(head, "forward", forward)
-            patches.enter_context(head.register_forward_hook(set_aside))
-            patches.enter_context(model.register_forward_hook(put_back, prepend=True))  # before DeepSpeed's hooks
-            yield
+        with (
+            head.register_forward_pre_hook(take_hidden_states, prepend=True),
+            head.register_forward_hook(compute, prepend=True),  # both come before DeepSpeed's hooks
+        ):
+            run()
+        (log_probs,) = found
+        return log_probs
 
     def of_chunk(self, hidden: Tensor, targets: Tensor, head: Any, gradient: Tensor | None) -> Tensor:
-        """Fills `gradient` in. A function of its own, so that one chunk's logits are freed before the next are made."""
+        """Return a chunk's losses and fill `gradient` in. Its logits are freed on return, before the next are made."""
         logits = torch.nn.functional.linear(hidden.to(head.weight.dtype), head.weight, head.bias)
         if self.scale != 1:
             logits *= self.scale
@@ -94,27 +93,25 @@ class ChunkedLoss:
 
 
 class _Chunks(torch.autograd.Function):
-    """Works out the gradient while a chunk's logits are at hand, so none is kept or made twice."""
+    """Works out each row's gradient while its chunk's logits are at hand, so that none is kept or made twice."""
 
     @staticmethod
-    def forward(context: Any, hidden: Tensor, targets: Tensor, head: Any, loss: ChunkedLoss) -> Tensor:
-        total = hidden.new_zeros((), dtype=torch.float32)
+    def forward(context: Any, hidden: Tensor, targets: Tensor, head: Any, chunked: ChunkedHead) -> Tensor:
+        losses = hidden.new_empty(len(targets), dtype=torch.float32)
         context.gradient = torch.empty_like(hidden) if context.needs_input_grad[0] else None
-        context.scale = loss.scale
+        context.scale = chunked.scale
         at_once = LOGIT_ROWS_AT_ONCE[hidden.device.type]
         for start in range(0, len(targets), at_once):
             rows = slice(start, start + at_once)
             gradient = None if context.gradient is None else context.gradient[rows]
-            total += loss.of_chunk(hidden[rows], targets[rows], head, gradient)
-        return total
+            losses[rows] = chunked.of_chunk(hidden[rows], targets[rows], head, gradient)
+        return losses.neg_()
 
     @staticmethod
-    def backward(context: Any, of_loss: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(context: Any, of_log_probs: Tensor) -> tuple[Tensor, None, None, None]:
         gradient, context.gradient = context.gradient, None
-        return (gradient.float() * (of_loss * context.scale)).to(gradient.dtype), None, None, None
+        return (gradient.float() * (of_log_probs[:, None] * -context.scale)).to(gradient.dtype), None, None, None
 
 
-@contextlib.contextmanager
-def giving_some_logits(head: Any, places: Tensor) -> Iterator[None]:
-    with head.register_forward_pre_hook(lambda _, inputs: (inputs[0].flatten(0, 1).index_select(0, places)[None],)):
-        yield
+def supervised_rows(states: Tensor, batch: MicroBatch) -> Tensor:
+    return states.flatten(0, 1).index_select(0, batch.positions)

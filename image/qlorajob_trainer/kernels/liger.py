@@ -16,7 +16,7 @@ from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
 from transformers.models.llama.modeling_llama import LlamaMLP, LlamaRMSNorm, apply_rotary_pos_emb
 from transformers.models.olmo2.modeling_olmo2 import Olmo2RMSNorm
 
-from qlorajob_trainer.kernels.patches import Patches, Unsuitable
+from qlorajob_trainer.models.patches import Patches, Unsuitable
 
 # For each kind of norm: what is added to its weight, and Liger's name for the point at which it leaves fp32.
 _NORMS = {LlamaRMSNorm: (0.0, "llama"), GemmaRMSNorm: (1.0, "gemma"), Olmo2RMSNorm: (0.0, "gemma")}
@@ -55,7 +55,7 @@ def fuse_gated_activations(model: Any, patches: Patches) -> None:
 
 
 def fuse_rotary_embedding(model: Any, patches: Patches) -> None:
-    """It is a function in the model's source file, so it is replaced there."""
+    """Replace the rotary embedding. It is a function in the model's source file, so it is replaced there."""
     from liger_kernel.ops.rope import LigerStridedRopeFunction
 
     def rotate(query: Tensor, key: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1) -> tuple[Tensor, Tensor]:
@@ -74,7 +74,7 @@ def fuse_rotary_embedding(model: Any, patches: Patches) -> None:
 
 
 def cross_entropy(logits: Tensor, targets: Tensor, cap: float | None, with_gradient: bool) -> Tensor:
-    """Launches the kernel itself, as Liger's function around it waits for the GPU three times."""
+    """Return each row's loss. The kernel is launched directly, as Liger's function waits for the GPU three times."""
     from liger_kernel.ops.cross_entropy import liger_cross_entropy_kernel
 
     rows, vocabulary = logits.shape
@@ -101,11 +101,11 @@ def cross_entropy(logits: Tensor, targets: Tensor, cap: float | None, with_gradi
         **dict.fromkeys(("sum_non_ignore_weight", "weight_sum", "lse_square_scale", "label_smoothing"), 0.0),
         **dict.fromkeys(("RETURN_Z_LOSS", "RETURN_TOKEN_ACCURACY", "RETURN_PREDICTED_TOKENS", "HAS_WEIGHT"), False),
     )
-    return losses.sum()
+    return losses
 
 
 def _copies_of(original: type, model: Any) -> list[Any]:
-    """The modules whose code is the original's. transformers copies a layer into each family that uses it.
+    """Find the modules whose code is the original's. transformers copies a layer into each family that uses it.
 
     Their outputs would not tell: a clamp, for one, shows only on values that a trial may never reach.
     """
@@ -119,7 +119,7 @@ def _code_of(kind: type) -> list[tuple[Any, ...]]:
 
 
 def _rotates_like_llama(function: Any) -> bool:
-    """It is linear in the queries and keys, so one random input tells."""
+    """Compare a rotary embedding with Llama's. It is linear in the queries and keys, so one random input tells."""
     query, key, cos, sin = torch.rand(4, 1, 2, 3, 8, generator=torch.Generator().manual_seed(0))
     inputs = (query, key, cos[:, 0], sin[:, 0])
     try:

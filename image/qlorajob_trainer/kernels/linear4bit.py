@@ -4,7 +4,8 @@ bitsandbytes' own function keeps a view of the packed weight until the backward 
 gathered weight, so a rank would end up holding the whole model. These functions keep the layer, and read it again.
 """
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import bitsandbytes as bnb
@@ -12,7 +13,7 @@ import torch
 from peft.tuners.lora import bnb as peft_bnb
 from torch import Tensor
 
-from qlorajob_trainer.kernels.patches import Patches
+from qlorajob_trainer.models.patches import Patches
 
 
 class FrozenLinear4bit(bnb.nn.Linear4bit):
@@ -72,7 +73,7 @@ class _FrozenProduct(torch.autograd.Function):
 
 
 class _LoraProduct(torch.autograd.Function):
-    """Takes the adapter's own weights only so that they receive its gradients."""
+    """The adapter's product, and both products' gradients. It takes A and B only so that they receive theirs."""
 
     @staticmethod
     def forward(
@@ -102,9 +103,9 @@ class _LoraProduct(torch.autograd.Function):
 
 
 def _scaled_product(left: Tensor, right: Tensor, scale: float) -> Tensor:
-    """The product's own kernel applies the scale. With beta at 0, it does not read the empty tensor.
+    """Multiply two matrices and scale the result in one kernel. With beta at 0, it does not read the empty tensor.
 
-    Not in place: torch 2.11's compiler loses the gradient of a function that returns such a result.
+    It is not done in place: torch 2.11's compiler loses the gradient of a function that returns such a result.
     """
     return torch.addmm(left.new_empty(()), left, right, beta=0, alpha=scale)
 
@@ -118,7 +119,7 @@ def _shaped_like(inputs: Tensor, outputs: Tensor) -> Tensor:
 
 
 def fuse(model: Any, patches: Patches) -> None:
-    """A DoRA layer keeps PEFT's forward pass, over a base layer that keeps no weight."""
+    """Fuse each 4-bit layer with its adapter. A DoRA layer keeps PEFT's forward pass, over the frozen layer here."""
     for layer in model.modules():
         if type(layer) is bnb.nn.Linear4bit:
             patches.set(layer, "__class__", FrozenLinear4bit)
@@ -133,19 +134,16 @@ def keep_dequantised(blocks: Iterable[Any], patches: Patches) -> None:
                 patches.set(layer, "dequantised", layer.dense_weight())
 
 
-class AdapterCasts:
-    """Casts each adapter to the compute dtype once for all of a step's passes."""
+def fused_layers(model: Any) -> list[FusedLoraLinear4bit]:
+    return [layer for layer in model.modules() if isinstance(layer, FusedLoraLinear4bit)]
 
-    def __init__(self, model: Any) -> None:
-        self._layers = [layer for layer in model.modules() if isinstance(layer, FusedLoraLinear4bit)]
 
-    def make(self) -> None:
-        self.discard()
-        for layer in self._layers:
+@contextlib.contextmanager
+def adapters_cast_once(layers: list[FusedLoraLinear4bit]) -> Iterator[None]:
+    """Cast each adapter to the compute dtype once for all of a step's passes."""
+    with Patches() as patches:
+        for layer in layers:
             # DeepSpeed holds an adapter in the compute dtype already, and perhaps only a shard of it.
             if layer.adapter()[0].dtype != layer.base_layer.compute_dtype:
-                layer.cast_adapter = layer.adapter_for_compute()
-
-    def discard(self) -> None:
-        for layer in self._layers:
-            layer.cast_adapter = None
+                patches.set(layer, "cast_adapter", layer.adapter_for_compute())
+        yield

@@ -1,1 +1,1 @@
-"""Where checkpoints and results are kept. Only the leading rank comes here, and nothing here imports torch."""
+"""Keeps checkpoints and results on a volume or in S3. Only the leader uses it, and it does not import torch."""

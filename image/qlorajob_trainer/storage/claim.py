@@ -1,4 +1,4 @@
-"""Keeps an output to one writer. Each takes a higher epoch, and checks before every commit that it is the highest."""
+"""Fences an output to one writer. Each takes a higher epoch, and checks before a commit that it is the highest."""
 
 import contextlib
 import itertools
@@ -9,6 +9,7 @@ from qlorajob.api.plan import Owner
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import documents
+from qlorajob_trainer.storage.documents import ClaimHolder
 from qlorajob_trainer.storage.store import Store
 
 _FOLDER = ".owners"
@@ -40,10 +41,10 @@ class Claim:
 
     def check(self) -> None:
         if (epoch := self._highest_epoch()) != self.epoch:
-            raise self._conflict(documents.read(self._store, _key(epoch)) or {}, "has taken the output over")
+            raise self._conflict(self._holder(epoch), "has taken the output over")
 
     def release(self) -> None:
-        """Saves the next writer the wait."""
+        """Mark the claim as released, which saves the next writer the wait."""
         self._released.set()
         self._heart.join()
 
@@ -56,24 +57,27 @@ class Claim:
                 return
 
     def _wait_out(self, epoch: int) -> None:
-        """Returns once that epoch's holder may be replaced."""
-        first = documents.read(self._store, _key(epoch))
+        """Return once that epoch's holder may be replaced."""
+        first = self._holder(epoch)
         for _ in range(_BEATS_TO_WAIT):
-            holder = documents.read(self._store, _key(epoch))
-            if holder and holder["uid"] == self._owner.uid and holder["attempt"] > self._owner.attempt:
+            holder = self._holder(epoch)
+            if holder and holder.uid == self._owner.uid and holder.attempt > self._owner.attempt:
                 raise self._conflict(holder, "has taken the output over")
-            if holder and (holder["uid"] == self._owner.uid or holder["beat"] is None):
+            if holder and (holder.uid == self._owner.uid or holder.beat is None):
                 return
             if holder != first:
-                raise self._conflict(holder or {}, "is running, and writes to the same output")
+                raise self._conflict(holder, "is running, and writes to the same output")
             time.sleep(self._beat_seconds)
 
-    def _conflict(self, holder: documents.Document, problem: str) -> Diagnosed:
-        who = f"attempt {holder['attempt']} of the job {holder['name']}" if holder else "another job"
+    def _conflict(self, holder: ClaimHolder | None, problem: str) -> Diagnosed:
+        who = f"attempt {holder.attempt} of the job {holder.name}" if holder else "another job"
         return Diagnosed(Reason.OUTPUT_CONFLICT, f"{who} {problem}")
 
     def _document(self, beat: int | None) -> bytes:
-        return documents.encode(self._owner.to_wire() | {"beat": beat})
+        return documents.encode(ClaimHolder(**dict(self._owner), beat=beat))
+
+    def _holder(self, epoch: int) -> ClaimHolder | None:
+        return documents.read(self._store, _key(epoch), ClaimHolder)
 
     def _epochs(self) -> list[int]:
         return [int(name) for name in self._store.children(_FOLDER) if name.isdecimal()]

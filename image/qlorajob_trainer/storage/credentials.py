@@ -1,4 +1,4 @@
-"""A place's own credentials, which the pod gets from Secrets under that place's prefix."""
+"""Reads a place's own credentials, which the pod gets from Secrets under that place's prefix."""
 
 import os
 
@@ -7,7 +7,7 @@ from qlorajob.api.spec import credentials_prefix
 
 
 def variable(place: Place, name: str) -> str | None:
-    """Stripped, as a Secret made with `echo` ends in a newline."""
+    """Read one of its variables, stripped, since a Secret made with `echo` ends in a newline."""
     return os.environ.get(credentials_prefix(place.field) + name, "").strip() or None
 
 

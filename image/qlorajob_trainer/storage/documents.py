@@ -1,30 +1,53 @@
-"""The small JSON files of an output, each with its format's version."""
+"""The small JSON files of an output. Each carries its format's version."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
+from qlorajob.api.base import Model
+from qlorajob.api.plan import Owner
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.store import Store
 
 FORMAT_VERSION = 1
 
-Document = dict[str, Any]
+Document = TypeVar("Document", bound=Model)
 
 
-def encode(document: Document) -> bytes:
-    return (json.dumps({"version": FORMAT_VERSION, **document}, indent=2, allow_nan=False) + "\n").encode()
+class TrainingIdentity(Model):
+    """`training.json`, which says what training the output belongs to."""
+
+    fingerprint: dict[str, Any]
 
 
-def read(store: Store, key: str) -> Document | None:
-    """None if it is missing or damaged."""
+class CheckpointManifest(Model):
+    """`checkpoint.json`, which is written last and marks a checkpoint as whole."""
+
+    step: int
+    files: dict[str, int]
+    """The CRC-32 of each of the other files."""
+    history: dict[str, Any]
+
+
+class ClaimHolder(Owner):
+    """A file in `.owners`."""
+
+    beat: int | None
+    """It counts up while the holder lives, and is None once the holder has let go."""
+
+
+def encode(document: Model) -> bytes:
+    fields = {"version": FORMAT_VERSION, **document.model_dump(mode="json", by_alias=True)}
+    return (json.dumps(fields, indent=2, allow_nan=False) + "\n").encode()
+
+
+def read(store: Store, key: str, kind: type[Document]) -> Document | None:
+    """Read a file, or return None if it is missing or damaged. Another version of the format is an error."""
     try:
-        document = json.loads(store.read(key) or b"")
+        fields = json.loads(store.read(key) or b"")
+        if isinstance(fields, dict) and (version := fields.get("version")) != FORMAT_VERSION:
+            message = f"the output's {key} has format version {version}, and this trainer reads {FORMAT_VERSION}"
+            raise Diagnosed(Reason.OUTPUT_CONFLICT, message)
+        return kind.model_validate(fields)
     except ValueError:
         return None
-    if not isinstance(document, dict):
-        return None
-    if (version := document.get("version")) != FORMAT_VERSION:
-        message = f"the output's {key} has format version {version}, and this trainer reads {FORMAT_VERSION}"
-        raise Diagnosed(Reason.OUTPUT_CONFLICT, message)
-    return document

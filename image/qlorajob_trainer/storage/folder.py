@@ -1,4 +1,4 @@
-"""An output on a volume."""
+"""A store in a folder, for an output on a volume."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ STAGING_FOLDER = ".staging"
 class FolderStore:
     def __init__(self, root: Path) -> None:
         self._root = root
-        # On the same disk, so that a rename puts it in place. Its own, as an earlier attempt may still be writing.
+        # It is on the same disk, so a rename commits it. Its name is new, as an earlier attempt may still be writing.
         self.staging = root / STAGING_FOLDER / uuid.uuid4().hex
 
     def read(self, key: str) -> bytes | None:

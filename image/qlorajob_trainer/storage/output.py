@@ -1,17 +1,19 @@
-"""A training's output. Whatever shows in it as complete is whole."""
+"""Writes a training's output, so that whatever shows in it as complete is whole."""
 
 import re
 import shutil
 import uuid
 import zlib
 from pathlib import Path
+from typing import Any
 
 from qlorajob.api.plan import Owner, Place
 from qlorajob.api.reasons import Reason
+from qlorajob.api.report import Report
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.claim import Claim
-from qlorajob_trainer.storage.documents import Document
+from qlorajob_trainer.storage.documents import CheckpointManifest, TrainingIdentity
 from qlorajob_trainer.storage.folder import STAGING_FOLDER, FolderStore
 from qlorajob_trainer.storage.store import Store
 
@@ -23,7 +25,7 @@ _TRAINING_FILE = "training.json"
 
 
 def open_store(place: Place, scratch: Path) -> Store:
-    """Writes to it at once, so that a path or a key that is wrong costs no GPU time."""
+    """Open a place and write to it at once, so that a wrong path or key costs no GPU time."""
     store: Store
     if place.scheme == "s3":
         from qlorajob_trainer.storage.s3 import S3Store
@@ -40,14 +42,14 @@ def open_store(place: Place, scratch: Path) -> Store:
     return store
 
 
-class Output:
-    def __init__(self, store: Store, owner: Owner, fingerprint: Document) -> None:
-        """Takes an empty output for this training, or checks that it is this training's already."""
+class OutputWriter:
+    def __init__(self, store: Store, owner: Owner, fingerprint: dict[str, Any]) -> None:
+        """Claim an empty output for this training, or check that it is this training's already."""
         self.store = store
         self._require_ours(fingerprint)  # first, so that a stranger never displaces the job that it belongs to
         self.claim = Claim(store, owner)
         self._require_ours(fingerprint)
-        store.write(_TRAINING_FILE, documents.encode({"fingerprint": fingerprint}))
+        store.write(_TRAINING_FILE, documents.encode(TrainingIdentity(fingerprint=fingerprint)))
         store.remove(STAGING_FOLDER)
 
     def close(self) -> None:
@@ -62,8 +64,8 @@ class Output:
     def has(self, result: str) -> bool:
         return self.store.read(f"{result}/{RESULTS[result]}") is not None
 
-    def finished_report(self) -> Document | None:
-        return documents.read(self.store, REPORT_FILE) if self.has("adapter") else None
+    def finished_report(self) -> Report | None:
+        return documents.read(self.store, REPORT_FILE, Report) if self.has("adapter") else None
 
     def commit(self, result: str, staged: Path) -> None:
         self.claim.check()
@@ -73,9 +75,10 @@ class Output:
         self.claim.check()
         self.store.write(name, content)
 
-    def commit_checkpoint(self, staged: Path, step: int, history: Document, keep: int) -> None:
+    def commit_checkpoint(self, staged: Path, step: int, history: dict[str, Any], keep: int) -> None:
         files = {path.name: _checksum(path) for path in staged.iterdir()}
-        (staged / CHECKPOINT_FILE).write_bytes(documents.encode({"step": step, "files": files, "history": history}))
+        manifest = CheckpointManifest(step=step, files=files, history=history)
+        (staged / CHECKPOINT_FILE).write_bytes(documents.encode(manifest))
         self.claim.check()
         self.store.put_folder(staged, _checkpoint_key(step), CHECKPOINT_FILE)
         steps = self._steps_newest_first()
@@ -88,8 +91,8 @@ class Output:
     def newest_whole_checkpoint(self) -> Path | None:
         committed = [_checkpoint_key(step) for step in self._steps_newest_first() if self._was_committed(step)]
         for key in committed:
-            files = (documents.read(self.store, f"{key}/{CHECKPOINT_FILE}") or {}).get("files")
-            folder = self.store.get_folder(key)
+            manifest = documents.read(self.store, f"{key}/{CHECKPOINT_FILE}", CheckpointManifest)
+            folder, files = self.store.get_folder(key), manifest.files if manifest else {}
             if files and all((folder / n).is_file() and _checksum(folder / n) == crc for n, crc in files.items()):
                 return folder
             print(f"qlorajob: passing over the damaged {key}")
@@ -97,12 +100,12 @@ class Output:
             raise Diagnosed(Reason.CHECKPOINT_CORRUPT, "every checkpoint in the output is damaged")
         return None
 
-    def _require_ours(self, fingerprint: Document) -> None:
+    def _require_ours(self, fingerprint: dict[str, Any]) -> None:
         if not {*RESULTS, "checkpoints", REPORT_FILE} & set(self.store.children("")):
             return
-        theirs = (documents.read(self.store, _TRAINING_FILE) or {}).get("fingerprint")
-        if theirs is None:
+        if not (identity := documents.read(self.store, _TRAINING_FILE, TrainingIdentity)):
             raise Diagnosed(Reason.OUTPUT_CONFLICT, "the output holds results that qlorajob did not write")
+        theirs = identity.fingerprint
         if differences := [key for key in fingerprint | theirs if fingerprint.get(key) != theirs.get(key)]:
             message = f"the output holds a training with a different {', '.join(differences)}"
             raise Diagnosed(Reason.OUTPUT_CONFLICT, message)

@@ -1,4 +1,4 @@
-"""An output, a copy or a dataset in S3."""
+"""A store in S3, for an output, a copy or a dataset."""
 
 import contextlib
 import shutil
@@ -96,7 +96,7 @@ class S3Store:
         return None
 
     def sizes(self, key: str = "") -> dict[str, int]:
-        """Of the objects below `key`, by the rest of their keys."""
+        """Return the sizes of the objects below `key`, by the rest of their keys."""
         prefix = f"{self._at(key)['Key']}/".lstrip("/")
         with self._translating_errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix)

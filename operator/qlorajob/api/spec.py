@@ -58,7 +58,7 @@ class Training(Input):
     batch_size: int = Field(default=16, ge=1, le=65_536)
     """Each optimizer step takes this many examples, counted over all ranks."""
     micro_batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
-    """Examples for each forward pass on one rank. It changes memory and speed, not the result. Unset: what fits."""
+    """The most examples in one forward pass on a rank. A pass never gets more tokens than fit in memory."""
     learning_rate: float = Field(default=2e-4, gt=0, le=1)
     """This is the peak learning rate."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"

@@ -96,9 +96,13 @@ class Attempt(Model):
     checkpoint_step: int | None = None
     """The newest checkpoint that it reported."""
     micro_batch_size: int | None = None
-    """The one that its ranks used."""
+    """The most examples that its ranks put in a micro-batch."""
+    micro_batch_tokens: int | None = None
+    """The most tokens that its ranks put in a micro-batch."""
+    longest_example_tokens: int | None = None
+    """The length of the longest example, which is the smallest that a micro-batch can be made."""
     uncheckpointed_layers: int | None = None
-    """How many layers kept their activations."""
+    """How many layers kept their activations in the largest micro-batch."""
     failure: Failure | None = None
     """Why it failed."""
     remedy: str | None = None
@@ -107,13 +111,15 @@ class Attempt(Model):
 
 class Remedies(Model):
     micro_batch_size: int | None = None
-    """In place of the spec's, at the same global batch."""
+    """The most examples in a micro-batch, in place of the spec's. The global batch stays the same."""
+    micro_batch_tokens: int | None = None
+    """The most tokens in a micro-batch."""
     uncheckpointed_layers: int | None = None
     """The most layers that may keep their activations, so that what a smaller micro-batch frees stays free."""
     gradient_checkpointing: Literal["always"] | None = None
-    """In place of the spec's."""
+    """It is used in place of the spec's setting."""
     shared_memory: str | None = None
-    """In place of the spec's, unless that is larger."""
+    """The size of `/dev/shm`, in place of the spec's unless that is larger."""
     avoided_nodes: list[str] = []
     """Nodes with a bad GPU."""
 

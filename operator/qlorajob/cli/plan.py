@@ -30,7 +30,9 @@ def main(manifest_file: str, volume_flags: Sequence[str], gpu_memory: str) -> in
         except (machine.CannotRunHere, UnknownShape) as error:
             raise UsageError(str(error)) from error
     fit = advice.fit(spec, shape, available)
-    print(f"Micro-batch {fit.micro_batch_size}, {fit.checkpointed_layers} of {shape.layers} layers checkpointed.")
+    examples = fit.micro_batch_tokens // advice.longest_example(spec, shape)
+    print(f"Micro-batch {examples}, {fit.checkpointed_layers} of {shape.layers} layers checkpointed.")
+    print(f"Shorter examples fill each micro-batch up to {fit.micro_batch_tokens} tokens.")
     if fit.dequantised_layers:
         print(f"There is memory to spare, so {fit.dequantised_layers} layers stay dequantised.")
     print("For each rank, if every example has the maximum length:\n")
@@ -66,5 +68,5 @@ def _described(changes: advice.Changes | None) -> str:
     if changes is None:
         return "No setting makes it fit: use GPUs with more memory, or a smaller model."
     paths = {f"spec.{'.'.join(map(to_camel, path.split('.')))}": value for path, value in changes.items()}
-    steps = (f"remove {path}" if value is None else f"set {path} to {value}" for path, value in paths.items())
+    steps = (f"set {path} to {value}" for path, value in paths.items())
     return f"It would if you {' and '.join(steps)}."

@@ -103,6 +103,8 @@ def _with_progress(status: Status, observed: Observed) -> Status:
     return status.changed(progress=Progress.model_validate(report.to_wire())).with_last_attempt(
         last_step=report.step,
         micro_batch_size=report.micro_batch_size or last.micro_batch_size,
+        micro_batch_tokens=report.micro_batch_tokens or last.micro_batch_tokens,
+        longest_example_tokens=report.longest_example_tokens or last.longest_example_tokens,
         uncheckpointed_layers=last.uncheckpointed_layers if uncheckpointed is None else uncheckpointed,
         from_step=last.from_step if report.from_step is None else report.from_step,
         checkpoint_step=report.checkpoint_step or last.checkpoint_step,

@@ -18,7 +18,8 @@ def config_files(job: QLoraJob, attempt: int, site: launch.Site, volume_folder: 
     located = resolve.locations(job.spec, volume_folder)
     plan = resolve.plan(job.spec, located, Owner(name=job.name, uid=job.uid or "", attempt=attempt))
     if plan and job.status.remedies:
-        plan = plan.model_copy(update={"most_uncheckpointed_layers": job.status.remedies.uncheckpointed_layers})
+        layers, tokens = job.status.remedies.uncheckpointed_layers, job.status.remedies.micro_batch_tokens
+        plan = plan.model_copy(update={"most_uncheckpointed_layers": layers, "micro_batch_tokens": tokens})
     return launch.files(job.spec, plan, resolve.deepspeed_config(job.spec.distributed), located, site)
 
 

@@ -1,4 +1,4 @@
-"""Changes of settings that cure a failure without changing the result. They live in the status, never in the spec."""
+"""Finds a setting that cures a failure without changing the result. A remedy lives in the status, never in the spec."""
 
 import math
 from dataclasses import dataclass
@@ -39,13 +39,13 @@ def applied(spec: Spec, remedies: Remedies | None) -> Spec:
 
 
 def find(spec: Spec, so_far: Remedies, attempt: Attempt, pods: list[Pod]) -> Remedy | None:
-    """`spec` has the remedies so far applied."""
+    """Return the remedy for an attempt's failure, if there is one. `spec` must have the earlier remedies applied."""
     assert attempt.failure
     reason = attempt.failure.reason
     # Loading the model takes as much memory whatever the batch, and on a GPU the batch is not in the host's memory.
     batch_can_help = not spec.script and attempt.last_step is not None
     if reason == (Reason.GPU_OUT_OF_MEMORY if spec.distributed.gpus_per_pod else Reason.HOST_OUT_OF_MEMORY):
-        return _less_memory(spec, attempt) if batch_can_help else None
+        return _less_memory(spec, so_far, attempt) if batch_can_help else None
     if reason == Reason.SHARED_MEMORY_EXHAUSTED:
         return _more_shared_memory(spec)
     if reason in NODE_FAULTS and (node := attempt.failure.node) and not _all_fail_alike(reason, pods):
@@ -55,15 +55,25 @@ def find(spec: Spec, so_far: Remedies, attempt: Attempt, pods: list[Pod]) -> Rem
     return None
 
 
-def _less_memory(spec: Spec, attempt: Attempt) -> Remedy | None:
-    size = attempt.micro_batch_size or spec.training.micro_batch_size or 1
-    if size > 1:
-        description = f"The micro-batch goes from {size} to {size // 2}, at the same global batch."
-        # Left free to choose, the trainer would fill the memory again by checkpointing fewer layers.
-        changes = {"micro_batch_size": size // 2, "uncheckpointed_layers": attempt.uncheckpointed_layers}
-        return Remedy(changes, description)
-    if spec.training.gradient_checkpointing != "always" and attempt.uncheckpointed_layers != 0:
-        return Remedy({"gradient_checkpointing": "always"}, "Gradient checkpointing is turned on for every layer.")
+def _less_memory(spec: Spec, so_far: Remedies, attempt: Attempt) -> Remedy | None:
+    """Halve the micro-batch until it holds just the longest example, and then checkpoint every layer."""
+    size, tokens = attempt.micro_batch_size or spec.training.micro_batch_size or 1, attempt.micro_batch_tokens
+    longest = attempt.longest_example_tokens or 0
+    # Left free to choose, the trainer would fill the memory again by checkpointing fewer layers.
+    smaller = {"micro_batch_size": size // 2, "uncheckpointed_layers": attempt.uncheckpointed_layers}
+    if size > 1 and tokens is None:  # this trainer counts only examples, and would refuse a plan with a token budget
+        return Remedy(smaller, f"The micro-batch goes from {size} to {size // 2}, at the same global batch.")
+    if size > 1 and tokens and tokens > longest:
+        fewer = max(tokens // 2, longest)
+        change = f"from {size} to {size // 2} examples and from {tokens} to {fewer} tokens"
+        return Remedy(
+            smaller | {"micro_batch_tokens": fewer}, f"The micro-batch goes {change}, at the same global batch."
+        )
+    # A trainer with a token budget reports its largest pass, and checkpoints fewer layers in smaller ones.
+    keeps_activations = attempt.uncheckpointed_layers != 0 or (tokens is not None and so_far.uncheckpointed_layers != 0)
+    if spec.training.gradient_checkpointing != "always" and keeps_activations:
+        changes = {"gradient_checkpointing": "always", "micro_batch_tokens": tokens}  # or larger passes would follow
+        return Remedy(changes, "Gradient checkpointing is turned on for every layer.")
     return None
 
 
@@ -77,6 +87,6 @@ def _more_shared_memory(spec: Spec) -> Remedy | None:
 
 
 def _all_fail_alike(reason: str, pods: list[Pod]) -> bool:
-    """Then it is the image or the job, and no node is to blame."""
+    """Tell whether pods on several nodes all fail for this reason. Then the image or the job is to blame."""
     found = [verdict.diagnose([pod]) for pod in pods]
     return len({pod.node for pod in pods}) > 1 and all(each and each.suspect.reason == reason for each in found)

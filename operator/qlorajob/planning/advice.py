@@ -22,9 +22,13 @@ def fit(spec: Spec, shape: ModelShape, available: int) -> fitting.Fit:
     assert plan
     precision = spec.training.precision
     dtype_bytes = 4 if precision == "fp32" or (precision == "auto" and plan.device == "cpu") else 2
-    length = min(spec.training.max_length, shape.positions or spec.training.max_length)
+    length = longest_example(spec, shape)
     work = memory.Workload(shape, plan, dtype_bytes, memory.Paths.expected(shape, plan, dtype_bytes))
-    return fitting.choose(work, [length] * fitting.examples_per_rank(plan), available)
+    return fitting.choose(work, length * fitting.most_examples(plan), length, available)
+
+
+def longest_example(spec: Spec, shape: ModelShape) -> int:
+    return min(spec.training.max_length, shape.positions or spec.training.max_length)
 
 
 def cheapest_change(spec: Spec, shape: ModelShape, available: int) -> Changes | None:
@@ -43,7 +47,7 @@ def cheapest_change(spec: Spec, shape: ModelShape, available: int) -> Changes | 
 
 def _candidates(spec: Spec) -> Iterator[Changes]:
     """Yield sets of changes, first those that cost only speed and then those that change the result."""
-    free: Changes = {"training.micro_batch_size": None, "training.gradient_checkpointing": "auto"}
+    free: Changes = {"training.gradient_checkpointing": "auto"}
     yield free
     if spec.distributed.gpus_per_pod:
         free |= {"training.precision": "auto"}

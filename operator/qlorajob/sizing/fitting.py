@@ -1,14 +1,13 @@
-"""Chooses the micro-batch, the checkpointing and the dequantised layers, as the fastest that fit."""
+"""Chooses the fastest token budget, activation checkpointing and dequantised layers that fit a device."""
 
-import itertools
+import bisect
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qlorajob.api.plan import Plan
 from qlorajob.sizing import memory
 
-# Below the first a device is poorly used, and above the second a larger pass gains nothing.
+# A pass with fewer tokens than the first uses a GPU poorly, and one with more than the second gains nothing.
 _EFFICIENT_TOKENS, _AMPLE_TOKENS = 2048, {"cuda": 16_384, "cpu": 4096}
 _USABLE_SHARE = 0.9
 # Dequantised layers gain too little to risk running out of memory for.
@@ -17,44 +16,64 @@ _SHARE_WITH_DEQUANTISED = 0.8
 
 @dataclass(frozen=True)
 class Fit:
-    micro_batch_size: int
+    """The largest pass, and what it needs."""
+
+    micro_batch_tokens: int
     checkpointed_layers: int
     dequantised_layers: int
     estimate: memory.Estimate
     fits: bool
 
 
-def examples_per_rank(plan: Plan) -> int:
-    return math.ceil(plan.training.batch_size / plan.world_size)
+def most_examples(plan: Plan) -> int:
+    """Return the most examples in a micro-batch: `microBatchSize`, or a rank's share of a step if that is less."""
+    share = math.ceil(plan.training.batch_size / plan.world_size)
+    return min(share, plan.training.micro_batch_size or share)
 
 
-def choose(work: memory.Workload, longest: Sequence[int], available: int) -> Fit:
-    """`longest` has the lengths of the longest examples, longest first. If nothing fits, gives the smallest."""
+def choose(work: memory.Workload, wanted: int, longest: int, available: int) -> Fit:
+    """Choose a token budget between the longest example and the `wanted` tokens that a pass could be given.
+
+    Smaller passes cost little until they are too small to keep a GPU busy, and from there recomputing costs less.
+    If nothing fits, return the smallest pass.
+    """
     plan = work.plan
-    tokens = list(itertools.accumulate(longest[: examples_per_rank(plan)]))
-    wanted = 1 if work.shape.needs_own_pass(longest[0]) else plan.training.micro_batch_size
-    ample = max(1, sum(count <= _AMPLE_TOKENS[plan.device] for count in tokens))
-    sizes = [min(wanted, len(tokens))] if wanted else list(range(ample, 0, -1))
-    efficient = [size for size in sizes if tokens[size - 1] >= _EFFICIENT_TOKENS] or sizes[:1]
-    layer_counts = _checkpointing_choices(work)
-    # Smaller passes cost little until they are too small; then recomputing costs less.
-    candidates = itertools.chain(
-        ((size, layer_counts[0]) for size in efficient),
-        ((efficient[-1], count) for count in layer_counts),
-        ((size, layer_counts[-1]) for size in sizes if size < efficient[-1]),
-    )
-    for size, count in candidates:
-        if fits := memory.estimate(work, longest[:size], count).peak <= available * _USABLE_SHARE:
-            break
-    # As many passes, as even as can be.
-    even = size if wanted else math.ceil(len(tokens) / math.ceil(len(tokens) / size))
-    spare = available * _SHARE_WITH_DEQUANTISED - sum(memory.estimate(work, longest[:even], count).parts.values())
-    dequantised = 0 if count else _dequantised_layers(work, spare)
-    return Fit(even, count, dequantised, memory.estimate(work, longest[:even], count, dequantised), fits)
+    most = max(longest, min(wanted, _AMPLE_TOKENS[plan.device], plan.micro_batch_tokens or wanted))
+    efficient = max(longest, min(most, _EFFICIENT_TOKENS))
+    layers = fewest_checkpointed_layers(work, efficient, longest, available)
+    recomputes_more = layers > _checkpointing_choices(work)[0]
+    sizes = range(longest, (efficient if recomputes_more else most) + 1)
+    fitting = bisect.bisect_left(sizes, True, key=lambda size: not _fits(work, size, longest, layers, available))
+    tokens = sizes[max(0, fitting - 1)]
+    spare = available * _SHARE_WITH_DEQUANTISED - sum(memory.estimate(work, tokens, longest, layers).parts.values())
+    dequantised = 0 if layers else _dequantised_layers(work, spare)
+    return Fit(tokens, layers, dequantised, memory.estimate(work, tokens, longest, layers, dequantised), fitting > 0)
+
+
+def fewest_checkpointed_layers(work: memory.Workload, tokens: int, longest: int, available: int) -> int:
+    """Return the fewest layers with which a pass fits, or the most that the plan allows if it never does."""
+    choices = _checkpointing_choices(work)
+    first = bisect.bisect_left(choices, True, key=lambda layers: _fits(work, tokens, longest, layers, available))
+    return choices[min(first, len(choices) - 1)]
+
+
+def small_batch_warnings(plan: Plan, mean_length: float) -> list[str]:
+    """Warn if a step has too few tokens to keep the GPUs busy."""
+    size = plan.training.batch_size
+    tokens = size * mean_length / plan.world_size
+    if plan.device == "cpu" or tokens >= _EFFICIENT_TOKENS / 2:
+        return []
+    problem = f"gives each GPU about {tokens:.0f} tokens in a step, too few to keep it busy"
+    enough = math.ceil(size * _EFFICIENT_TOKENS / tokens)
+    return [f"spec.training.batchSize is {size}, which {problem}. With {enough} or more, an epoch would be faster."]
+
+
+def _fits(work: memory.Workload, tokens: int, longest: int, layers: int, available: int) -> bool:
+    return memory.estimate(work, tokens, longest, layers).peak <= available * _USABLE_SHARE
 
 
 def _checkpointing_choices(work: memory.Workload) -> list[int]:
-    """Numbers of layers, fewest first. All but one would save no less than all, since one is always being computed."""
+    """List the allowed numbers of layers. "All but one" saves no less than all, as one is always being computed."""
     layers, limit = work.shape.layers, work.plan.most_uncheckpointed_layers
     setting = work.plan.training.gradient_checkpointing
     if setting != "auto":
@@ -63,9 +82,9 @@ def _checkpointing_choices(work: memory.Workload) -> list[int]:
 
 
 def _dequantised_layers(work: memory.Workload, spare: float) -> int:
-    """None on the CPU, where dequantising takes 2% of the time and the memory is shared with other pods."""
+    """Count the layers that fit in spare memory. On the CPU none do: the gain is 2%, and pods share the memory."""
     plan = work.plan
     saves_memory = plan.shards_weights or plan.most_uncheckpointed_layers is not None
     if plan.device == "cpu" or saves_memory or not work.paths.fused_layers:
         return 0
-    return max(0, min(work.shape.layers, int(spare // (work.shape.block_weights * work.width))))
+    return max(0, min(work.shape.layers, int(spare // (work.shape.block_weights * work.dtype_bytes))))

@@ -1,4 +1,4 @@
-"""A model's sizes, and what else decides its memory, from its config.json alone."""
+"""Reads a model's sizes, and what else decides its memory, from its config.json alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,11 +10,11 @@ _ATTENTION_DROPOUTS = ("attention_dropout", "attn_pdrop", "attention_probs_dropo
 
 
 class UnknownShape(ValueError):
-    pass
+    """The config lacks a size that the estimate needs."""
 
 
 def why_not_packed(settings: Mapping[str, Any]) -> str | None:
-    """What in a language model's config rules out packing, though a trial on short examples would not show it."""
+    """Say what in a config rules out packing, though a trial on short examples would not show it."""
     if other_kinds := set(settings.get("layer_types") or ()) - _DENSE_ATTENTION:
         return f"the model has {' and '.join(sorted(other_kinds))} layers"
     if any(map(settings.get, _ATTENTION_DROPOUTS)):
@@ -24,7 +24,8 @@ def why_not_packed(settings: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _short_rope_length(settings: Mapping[str, Any]) -> int | None:
+def short_rope_length(settings: Mapping[str, Any]) -> int | None:
+    """Return the length beyond which an example switches LongRoPE's rotary frequencies for its whole pass."""
     rope = settings.get("rope_parameters") or settings.get("rope_scaling") or {}
     if "long_factor" not in rope:
         return None
@@ -40,25 +41,20 @@ class ModelShape:
     projections: dict[str, tuple[int, int]]
     """Each linear layer of a block, as its widths in and out."""
     expert_weights: int
-    """In a block. bitsandbytes leaves experts unquantised."""
+    """The weights of one block's experts, which bitsandbytes leaves unquantised."""
     active_width: int
     positions: int | None
-    short_rope_length: int | None
-    """Under LongRoPE, one example that is longer switches the rotary frequencies of its whole pass."""
     heads: int
     window: int | None
     caps_logits: bool
     keeps_scores: bool
-    """No fused kernel can do its attention, so each score stays in memory."""
+    """Whether each attention score stays in memory, as no fused kernel can do this model's attention."""
     can_pack: bool
 
     @property
     def block_weights(self) -> int:
-        """Those that are quantised."""
+        """The quantised weights of one block."""
         return sum(inputs * outputs for inputs, outputs in self.projections.values())
-
-    def needs_own_pass(self, length: int) -> bool:
-        return self.short_rope_length is not None and length > self.short_rope_length
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "ModelShape":
@@ -107,7 +103,6 @@ class ModelShape:
             expert_weights=3 * experts * hidden * expert,
             active_width=number("num_experts_per_tok", default=2) * expert if experts else wide,
             positions=number("max_position_embeddings", "n_positions", default=0) or None,
-            short_rope_length=_short_rope_length(settings),
             heads=heads,
             window=number("sliding_window", default=0) or None,
             caps_logits=bool(settings.get("final_logit_softcapping")),

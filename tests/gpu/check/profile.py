@@ -1,51 +1,49 @@
-"""Where the time of one step of the 8B model goes."""
+"""Where the time of one of the trainer's own steps goes, on the 8B model."""
 
+import math
+import os
+import tempfile
 import time
 
-import torch
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
-from qlorajob.sizing import fitting, memory
-from qlorajob.sizing.shape import ModelShape
-from qlorajob_trainer import adapter
-from qlorajob_trainer.forward import blocks
-from qlorajob_trainer.kernels.linear4bit import AdapterCasts
-from qlorajob_trainer.precision import DTYPES
-from tests.gpu import expected
+from qlorajob_supervisor.protocol import channel
+from qlorajob_trainer.loop import TrainingLoop
+from qlorajob_trainer.objectives.sft import Sft
+from qlorajob_trainer.preflight import setup as preflight
+from qlorajob_trainer.runner import ModelRunner
 from tests.gpu.check import inputs
-from tests.gpu.check.inputs import DEVICE, ON_GPU
+from tests.gpu.check.inputs import ON_GPU
 from tests.support import in_process
 
-SHOWN = 25
+SHOWN, EXAMPLES = 25, 16
 
 
 def one_step(options):
-    dtype, examples = DTYPES[expected.precisions()[0] if ON_GPU else "fp32"], inputs.examples(16)
-    folder, available = inputs.model_folder("8b", options.work), torch.cuda.mem_get_info()[0] if ON_GPU else 2**32
-    adapted = in_process.load(folder, dtype, DEVICE)
-    with in_process.selected(adapted, dtype, inputs.MEAN_LENGTH, gpu_kernels=ON_GPU) as selection:
-        plan = in_process.plan_of(training={"microBatchSize": 16}, distributed={"gpusPerPod": int(ON_GPU)})
-        work = memory.Workload(ModelShape.of(adapted.config.to_dict()), plan, dtype.itemsize, selection.paths)
-        fit = fitting.choose(work, [len(each.tokens) for each in examples], available)
-        blocks.checkpoint_first(adapted.train(), fit.checkpointed_layers, selection.patches)
-        selection.keep_dequantised(fit.dequantised_layers)
-        optimizer, casts = torch.optim.AdamW(adapter.trainable(adapted).values(), fused=True), AdapterCasts(adapted)
+    os.environ[channel.STATE_VARIABLE] = scratch = tempfile.mkdtemp(dir=options.work)
+    plan = in_process.plan_of(
+        model={"uri": f"file://{inputs.model_folder('8b', options.work)}"},
+        dataset={"uri": f"file://{inputs.data_file(EXAMPLES, options.work)}", "evalFraction": 0.0},
+        output={"uri": f"file://{scratch}/out"},
+        training={"batchSize": EXAMPLES},
+        distributed={"gpusPerPod": int(ON_GPU)},
+    )
+    setup = preflight.check(plan)
+    runner, examples = ModelRunner(setup), [setup.data.train[index] for index in range(EXAMPLES)]
+    loop = TrainingLoop(setup, runner.distribute(), Sft(), runner.micro_batches, None, None, None)
 
-        def step():
-            started = time.perf_counter()
-            casts.make()
-            loss = in_process.one_pass(selection.objective, in_process.batch_of(selection.objective, examples), dtype)
-            casts.discard()
-            optimizer.step()
-            optimizer.zero_grad()
-            assert loss.isfinite()
-            return time.perf_counter() - started
+    def step():
+        started = time.perf_counter()
+        loss, _ = loop.train_step(examples, plan.training.learning_rate)
+        assert math.isfinite(loss)
+        return time.perf_counter() - started
 
-        seconds = min(step() for _ in range(3))
-        with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * ON_GPU]) as profiler:
-            step()
-    layers = {"checkpointedLayers": fit.checkpointed_layers, "dequantisedLayers": fit.dequantised_layers}
-    yield "step", {"tokens": sum(len(each.tokens) for each in examples), "seconds": round(seconds, 4), **layers}
+    seconds = min(step() for _ in range(3))
+    with profile(activities=[ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * ON_GPU]) as profiler:
+        step()
+    setup.group.close()
+    tokens = sum(len(each.tokens) for each in examples)
+    yield "step", {"tokens": tokens, "seconds": round(seconds, 4), **runner.choices.to_wire()}
     kind, time_of = (DeviceType.CUDA, "self_device_time_total") if ON_GPU else (DeviceType.CPU, "self_cpu_time_total")
     events = [each for each in profiler.key_averages() if each.device_type == kind and not each.is_user_annotation]
     busy = sum(getattr(each, time_of) for each in events) / 1e6

@@ -1,0 +1,1 @@
+"""Saves a training so far, and resumes from it."""

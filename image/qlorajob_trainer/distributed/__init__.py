@@ -1,0 +1,1 @@
+"""The process group, and the strategies that train one model on its ranks."""

@@ -1,0 +1,47 @@
+"""The forward pass: from a micro-batch to the log-probabilities of its supervised tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+
+from qlorajob_trainer.data import collation
+from qlorajob_trainer.data.collation import Layout, MicroBatch
+from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.kernels.head import ChunkedHead, supervised_rows
+from qlorajob_trainer.models.precision import ComputePrecision
+
+
+@dataclass(frozen=True)
+class ForwardPass:
+    """One way to run a model. A fast path replaces some of these fields."""
+
+    model: Any
+    precision: ComputePrecision
+    layout: Layout
+    skips_unsupervised_logits: bool = False
+    chunked_head: ChunkedHead | None = None
+
+    @property
+    def logits(self) -> Literal["all", "supervised", "chunked"]:
+        return "chunked" if self.chunked_head else "supervised" if self.skips_unsupervised_logits else "all"
+
+    def collate(self, examples: Sequence[Example]) -> MicroBatch:
+        """Collate examples into a micro-batch on the model's device."""
+        return collation.collate(examples, self.layout, self.model).to(self.model.device)
+
+    def run_model(self, batch: MicroBatch) -> torch.Tensor:
+        with self.precision.autocast(self.model.device):
+            return self.model(**batch.inputs, use_cache=False).logits
+
+    def log_probs(self, batch: MicroBatch) -> torch.Tensor:
+        head = self.model.get_output_embeddings()
+        if self.chunked_head:
+            return self.chunked_head.log_probs(head, batch, lambda: self.run_model(batch))
+        if self.skips_unsupervised_logits:
+            with head.register_forward_pre_hook(lambda _, inputs: supervised_rows(inputs[0], batch)[None]):
+                logits = self.run_model(batch)[0]
+        else:
+            logits = supervised_rows(self.run_model(batch), batch)
+        return -torch.nn.functional.cross_entropy(logits.float(), batch.targets, reduction="none")

@@ -1,0 +1,63 @@
+"""One rank's whole run: check, load, train and export."""
+
+import contextlib
+from typing import NoReturn
+
+import transformers
+
+from qlorajob.api.plan import Plan
+from qlorajob.api.report import Report
+from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.records import StopRecord
+from qlorajob_trainer import evaluation, report
+from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
+from qlorajob_trainer.distributed.group import exit_now
+from qlorajob_trainer.export import results
+from qlorajob_trainer.loop import TrainingLoop
+from qlorajob_trainer.objectives.sft import Sft
+from qlorajob_trainer.preflight import setup as preflight
+from qlorajob_trainer.preflight.setup import Setup
+from qlorajob_trainer.progress import History, ProgressMeter
+from qlorajob_trainer.runner import ModelRunner
+from qlorajob_trainer.storage.output import OutputWriter
+from qlorajob_trainer.trackers import Trackers
+
+
+def run(plan: Plan) -> NoReturn:
+    transformers.utils.logging.disable_progress_bar()
+    setup = preflight.check(plan)
+    output, meter = preflight.claim_output(setup), ProgressMeter(setup.total_steps)
+    with contextlib.closing(output) if output else contextlib.nullcontext():
+        finished = setup.group.broadcast(output and output.finished_report()) or train(setup, output, meter)
+        if not finished:
+            channel.send(StopRecord(why="agreed"))
+        setup.group.close()  # a merge or an upload can take longer than any collective should wait
+        if finished and output:
+            meter.report_finished(finished)
+            results.export(setup, output, finished)
+    exit_now(0 if finished else channel.STOPPED_EXIT_CODE)
+
+
+def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Report | None:
+    """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
+    checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
+    runner, objective = ModelRunner(setup), Sft()
+    results.require_possible(setup, runner.model)
+    resumed = checkpointer.load_into(runner.model)
+    model = runner.distribute()
+
+    def held_out_loss() -> float | None:
+        return evaluation.mean_loss(model, objective, setup.data.held_out, runner.micro_batches, setup.group)
+
+    meter.start(resumed.history if resumed else History(), runner.choices)  # the evaluation may run out of memory
+    if resumed:
+        model.restore(resumed.state)
+    else:
+        meter.start(History(eval_loss_before=held_out_loss()), runner.choices)
+    with Trackers(setup.plan, output, setup.scratch) as trackers:
+        loop = TrainingLoop(setup, model, objective, runner.micro_batches, checkpointer, meter, trackers)
+        if not loop.run(resumed.scheduled_steps if resumed else 0):
+            return None
+    finished = report.build(setup, runner.model, runner.choices, meter, held_out_loss())
+    results.save_adapter(setup, output, runner.model, model.state().weights, finished)
+    return finished

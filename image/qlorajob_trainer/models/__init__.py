@@ -1,0 +1,1 @@
+"""Loads, quantises and adapts a model."""

@@ -1,0 +1,83 @@
+"""Reads the base model's config and tokenizer, which come before its weights are downloaded."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, AutoTokenizer
+from transformers.utils import cached_file
+
+from qlorajob.api.plan import Plan
+from qlorajob.api.reasons import Reason
+from qlorajob_supervisor.protocol.channel import Diagnosed
+
+_SAMPLED_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    revision: str | None
+    """The hub's commit, or None for a folder."""
+    identity: str
+    config: Any
+    tokenizer: Any
+    folder: Path
+    """Where its files are, or will be once they are downloaded."""
+
+    @property
+    def quantization(self) -> dict[str, Any] | None:
+        """The settings that it was stored with, if it is stored quantised."""
+        return getattr(self.config, "quantization_config", None)
+
+    def max_length(self, wanted: int) -> int:
+        """Limit a length to the positions that the model has."""
+        return min(wanted, getattr(self.config.get_text_config(), "max_position_embeddings", None) or wanted)
+
+
+def resolve_commit(plan: Plan) -> str | None:
+    """Find the hub's commit. One rank asks for all, so that a push cannot leave them with different models."""
+    if plan.model_is_folder:
+        return None
+    return Path(cached_file(plan.model, "config.json", revision=plan.model_revision)).parent.name
+
+
+def inspect(plan: Plan, commit: str | None) -> ModelInfo:
+    folder = Path(plan.model)
+    if plan.model_is_folder and not (folder / "config.json").is_file():
+        # transformers would take the path for a repository, and complain of its form.
+        raise Diagnosed(
+            Reason.MODEL_NOT_FOUND, f"{folder} {'has no config.json' if folder.exists() else 'does not exist'}"
+        )
+    options = {"revision": commit, "trust_remote_code": plan.trust_remote_code}
+    try:
+        config = AutoConfig.from_pretrained(plan.model, **options)
+        tokenizer = AutoTokenizer.from_pretrained(plan.model, **options)
+    except ValueError as error:
+        if "trust_remote_code" not in str(error):
+            raise
+        message = "spec.model.trustRemoteCode: the model needs code of its own; read it, then set this to true"
+        raise Diagnosed(Reason.INVALID_SPEC, message) from None
+    if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
+        raise Diagnosed(
+            Reason.TOKENIZER_MISCONFIGURED, f"{plan.model} has no tokenizer that the tokenizers library reads"
+        )
+    tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
+    if tokenizer.eos_token is None and not tokenizer.chat_template:
+        raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")
+    if not plan.model_is_folder:
+        folder = Path(cached_file(plan.model, "config.json", revision=commit)).parent
+    return ModelInfo(plan.model, commit, commit or _folder_identity(folder), config, tokenizer, folder)
+
+
+def _folder_identity(folder: Path) -> str:
+    """Hash the config and samples of the weights. Hashing the weights whole would take minutes."""
+    digest = hashlib.sha256((folder / "config.json").read_bytes())
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for offset in range(0, size, max(size // 4, _SAMPLED_BYTES)):
+                file.seek(offset)
+                digest.update(file.read(_SAMPLED_BYTES))
+    return digest.hexdigest()

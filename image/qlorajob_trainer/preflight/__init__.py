@@ -1,0 +1,1 @@
+"""The checks of a pod's first seconds, which come before any weights are downloaded."""

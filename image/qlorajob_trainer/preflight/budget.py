@@ -1,0 +1,121 @@
+"""Fits the micro-batches to the memory that this pod really has, and to the fast paths that the model really takes."""
+
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import psutil
+import torch
+
+from qlorajob.api.plan import Plan
+from qlorajob.api.reasons import Reason
+from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.shape import ModelShape, UnknownShape, short_rope_length
+from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.data.examples import Data
+from qlorajob_trainer.data.micro_batches import BatchSplitter
+from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.distributed.group import ProcessGroup
+from qlorajob_trainer.models import loading
+from qlorajob_trainer.models.base_model import ModelInfo
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# The estimate can be this far off, and a job that might fit must get its try.
+_REFUSED_BEYOND = 1.2
+_SAMPLED_EXAMPLES = 20_000
+
+
+@dataclasses.dataclass(frozen=True)
+class PassSizes:
+    """How large the passes are, and what the largest one needs."""
+
+    splitter: BatchSplitter
+    checkpointed_layers: int | None
+    """None stands for all."""
+    uncheckpointed_layers: int | None
+    """None if the model's layers cannot be counted."""
+    layers_to_checkpoint: Callable[[Sequence[int]], int | None]
+    """Gives the number for a pass with examples of these lengths. A smaller pass needs fewer."""
+    dequantised_layers: int = 0
+    estimated_bytes: int | None = None
+
+
+class MemoryBudget:
+    def __init__(self, plan: Plan, base: ModelInfo, dtype_bytes: int, data: Data, order: Order, group: ProcessGroup):
+        """Measure the free memory, which must be done before the weights are loaded."""
+        stored = plan.quantization.model_copy(update={"bits": loading.bits(plan, base)})
+        self._plan, self._dtype_bytes = plan.model_copy(update={"quantization": stored}), dtype_bytes
+        self._available, self._group = min(group.gather(_available_bytes(group))), group
+        self._short_rope_length = short_rope_length(base.config.get_text_config().to_dict())
+        lengths, steps = data.train.lengths, min(order.steps_per_epoch, _SAMPLED_EXAMPLES // order.batch_size + 1)
+        self._first_steps = [lengths[order.examples_of(step)].tolist() for step in range(steps)]
+        self.longest = int(max(lengths.max(), data.held_out.lengths.max(initial=0)))
+        self._shape: ModelShape | None = None
+        try:
+            self._shape = ModelShape.of(base.config.to_dict())
+        except UnknownShape as error:
+            print(f"qlorajob: the memory cannot be estimated, as {error}")
+
+    def require_room(self) -> None:
+        """Refuse a job that cannot fit even with the fast paths that it can hope for."""
+        if (shape := self._shape) is None:
+            return
+        paths = memory.Paths.expected(shape, self._plan, self._dtype_bytes)
+        work = memory.Workload(shape, self._plan, self._dtype_bytes, paths)
+        least = memory.estimate(work, self.longest, self.longest, shape.layers).peak
+        if least > self._available * _REFUSED_BEYOND:
+            needs = f"at least {least / 2**30:.1f} GiB for its longest example of {self.longest} tokens"
+            reason = Reason.GPU_OUT_OF_MEMORY if self._plan.device == "cuda" else Reason.HOST_OUT_OF_MEMORY
+            message = f"a rank needs {needs}, and has {self._available / 2**30:.1f} GiB; see qlorajob plan"
+            raise Diagnosed(reason, message)
+
+    def choose(self, paths: memory.Paths) -> PassSizes:
+        plan, shape = self._plan, self._shape
+        unlimited = BatchSplitter(
+            plan.world_size, sys.maxsize, fitting.most_examples(plan), paths.packed, self._short_rope_length
+        )
+        wanted = max(unlimited.largest_micro_batch(lengths) for lengths in self._first_steps)
+        if shape is None:
+            wanted = min(
+                wanted, self.longest * (plan.training.micro_batch_size or 1), plan.micro_batch_tokens or wanted
+            )
+            splitter = dataclasses.replace(unlimited, max_tokens=max(wanted, self.longest))
+            layers, others = (0, None) if plan.training.gradient_checkpointing == "never" else (None, 0)
+            return PassSizes(splitter, layers, others, lambda _: layers)
+        work = memory.Workload(shape, plan, self._dtype_bytes, paths)
+        fit = fitting.choose(work, wanted, self.longest, self._available)
+        splitter = dataclasses.replace(unlimited, max_tokens=fit.micro_batch_tokens)
+        uncheckpointed = shape.layers - fit.checkpointed_layers
+        most = fit.checkpointed_layers if uncheckpointed else None
+
+        def layers_to_checkpoint(lengths: Sequence[int]) -> int | None:
+            if most == 0 or plan.shards_weights:  # ZeRO-3 needs all passes on all ranks to gather in the same order
+                return most
+            layers = fitting.fewest_checkpointed_layers(work, splitter.size_of(lengths), max(lengths), self._available)
+            return layers if layers < shape.layers else None
+
+        if self._group.is_leader:
+            print(f"qlorajob: {_described(fit, splitter, shape)} of {self._available / 2**30:.1f} GiB")
+        return PassSizes(
+            splitter, most, uncheckpointed, layers_to_checkpoint, fit.dequantised_layers, fit.estimate.peak
+        )
+
+
+def _described(fit: fitting.Fit, splitter: BatchSplitter, shape: ModelShape) -> str:
+    text = f"micro-batches of up to {splitter.max_tokens} tokens and {splitter.max_examples} examples"
+    text += f", up to {fit.checkpointed_layers} of {shape.layers} layers checkpointed"
+    text += f", {fit.dequantised_layers} kept dequantised" if fit.dequantised_layers else ""
+    return f"{text}: about {fit.estimate.peak / 2**30:.1f}"
+
+
+def _available_bytes(group: ProcessGroup) -> int:
+    """Measure a rank's memory, with what its process holds already, which the estimate includes."""
+    if group.device.type == "cuda":
+        return int(torch.cuda.mem_get_info(group.device)[0]) + memory.RUNTIME_BYTES["cuda"]
+    limits = [psutil.virtual_memory().available + psutil.Process().memory_info().rss]
+    for path in _CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return int(min(limits)) // group.ranks_per_pod

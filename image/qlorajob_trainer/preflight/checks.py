@@ -1,0 +1,134 @@
+"""Checks the libraries, the network, the model and the disks."""
+
+import shutil
+import time
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from packaging.requirements import Requirement
+from torch import Tensor
+
+from qlorajob.api.plan import Plan
+from qlorajob.api.reasons import Reason
+from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.distributed.group import ProcessGroup
+from qlorajob_trainer.models import adapter, loading
+from qlorajob_trainer.models.base_model import ModelInfo
+
+_LIBRARIES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
+_TRACKERS = {"tensorboard": "tensorboardx", "mlflow": "mlflow-skinny", "wandb": "wandb"}
+_SHARED_WITHIN_SECONDS = 5
+_CHECKPOINT_BYTES_PER_NUMBER = 12  # the adapter and Adam's two moments, in fp32
+
+
+def library_versions(plan: Plan) -> dict[str, str]:
+    """Check and return the versions of the libraries that this job uses. A user's own image may have any."""
+    requirements = {each.name: each for each in map(Requirement, metadata.requires("qlorajob") or ())}
+    names = [
+        *_LIBRARIES,
+        *(["deepspeed"] if plan.deepspeed else []),
+        *map(_TRACKERS.__getitem__, plan.training.report_to),
+    ]
+    versions = {"qlorajob": metadata.version("qlorajob")}
+    for name in names:
+        wanted = requirements[name].specifier
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            raise Diagnosed(
+                Reason.DEPENDENCY_MISMATCH, f"the job needs {name}{wanted}, and it is not installed"
+            ) from None
+        if not wanted.contains(versions[name], prereleases=True):
+            raise Diagnosed(Reason.DEPENDENCY_MISMATCH, f"the trainer needs {name}{wanted}, not {versions[name]}")
+    return versions
+
+
+def try_collectives(strategy: str, group: ProcessGroup) -> None:
+    """Try each collective that the strategy needs. Otherwise a missing one would show only after the download.
+
+    Each result is read, since NCCL returns before it has sent anything.
+    """
+    numbers = [rank + 1.0 for rank in range(group.world_size)]
+    own, total = numbers[group.rank], sum(numbers)
+    # torch 2.13 renamed these two.
+    all_gather_single = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+    reduce_scatter_single = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+    # Each gets this rank's number, once and for every rank. Then come what those two must hold, where that is defined.
+    trials: dict[str, tuple[Callable[[Tensor, Tensor], object], float | None, list[float] | None]] = {
+        "all_reduce": (lambda one, _: dist.all_reduce(one), total, None),
+        "broadcast": (lambda one, _: dist.broadcast(one, 0), numbers[0], None),
+        "all_gather": (lambda one, each: dist.all_gather(list(each.split(1)), one), None, numbers),
+    }
+    if strategy != "ddp":
+        trials["reduce"] = (lambda one, _: dist.reduce(one, 0), total if group.is_leader else None, None)
+        trials["all_gather_single"] = (lambda one, each: all_gather_single(each, one), None, numbers)
+    if strategy == "zero3":
+        trials["reduce_scatter_single"] = (reduce_scatter_single, total, None)
+    for name, (trial, in_one, in_each) in trials.items():
+        one, each = (torch.full([size], own, device=group.device) for size in (1, group.world_size))
+        try:
+            trial(one, each)
+        except RuntimeError as error:
+            if not any(words in str(error).lower() for words in ("support", "implemented", "no backend")):
+                raise
+            message = f"{strategy} needs {name}, which {dist.get_backend()} lacks in torch {torch.__version__}: {error}"
+            raise Diagnosed(Reason.UNSUPPORTED_COLLECTIVE, message) from None
+        for found, expected in ((one.item(), in_one), (each.tolist(), in_each)):
+            if expected is not None and found != expected:
+                message = f"{dist.get_backend()}'s {name} gave {found} in place of {expected}"
+                raise Diagnosed(Reason.NETWORK_FAILURE, message)
+
+
+def require_same_model(base: ModelInfo, group: ProcessGroup) -> None:
+    """Fail if the ranks see different models. Each loads its own, and a folder may differ between nodes."""
+    identities = group.gather(base.identity)
+    if other := next((rank for rank, identity in enumerate(identities) if identity != identities[0]), None):
+        message = f"spec.model.uri: {base.name} holds another model for rank {other} than for rank 0"
+        raise Diagnosed(Reason.INVALID_SPEC, message)
+
+
+def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> int:
+    """Check that the model suits the plan and fits the disks. Return the size of its embedding table."""
+    if (method := (base.quantization or {}).get("quant_method", "bitsandbytes")) != "bitsandbytes":
+        message = f"spec.model.uri: the model is quantised with {method}; use the original, or a bitsandbytes one"
+        raise Diagnosed(Reason.INVALID_SPEC, message)
+    if base.quantization and plan.merge:
+        raise Diagnosed(Reason.INVALID_SPEC, "spec.output.merge: needs the original model, and this one is quantised")
+    if plan.shards_weights and loading.bits(plan, base) == 8:
+        raise Diagnosed(Reason.SHARDED_DTYPE_MISMATCH, "the model is stored in 8 bits, which zero3 cannot shard")
+    skeleton = loading.skeleton(plan, base)
+    adapter.require_targets(skeleton, plan.lora)
+    vocabulary = int(skeleton.get_input_embeddings().weight.shape[0])
+    # The least that the weights can take, so that a job which would fit is never refused.
+    model_bytes = int(skeleton.num_parameters() * (0.5 if base.quantization else 2))
+    if group.is_local_leader and not plan.model_is_folder:
+        cached = sum(path.stat().st_size for path in base.folder.glob("*.*") if path.is_file())
+        _require_space(base.folder, model_bytes - cached, "the model's download")
+    if group.is_leader and plan.output.scheme == "file" and not Path(plan.output.path, "checkpoints").exists():
+        numbers = sum(weight.numel() for weight in adapter.trainable(adapter.add(skeleton, plan, base)).values())
+        needed = numbers * _CHECKPOINT_BYTES_PER_NUMBER + model_bytes * plan.merge
+        _require_space(Path(plan.output.path), needed, "the output")
+    return vocabulary
+
+
+def require_shared(path: Path) -> None:
+    """Fail unless this pod sees a file that the leader wrote. A restart on another node must find the checkpoints."""
+    deadline = time.monotonic() + _SHARED_WITHIN_SECONDS
+    while not path.exists():
+        if time.monotonic() > deadline:
+            raise Diagnosed(
+                Reason.VOLUME_UNAVAILABLE, "the pods do not share the output: this one has another disk there"
+            )
+        time.sleep(0.5)
+
+
+def _require_space(folder: Path, needed: int, what: str) -> None:
+    usage = shutil.disk_usage(folder)
+    if usage.total and usage.free < needed:  # some FUSE mounts report no size
+        message = (
+            f"{what} needs at least {needed / 2**20:,.1f} MiB, and {folder} has {usage.free / 2**20:,.1f} MiB free"
+        )
+        raise Diagnosed(Reason.DISK_FULL, message)

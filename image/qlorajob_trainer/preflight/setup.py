@@ -1,0 +1,107 @@
+"""Runs the checks, cheapest first, and returns all that they settle."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qlorajob.api.plan import Plan
+from qlorajob.api.reasons import Reason
+from qlorajob.sizing import fitting
+from qlorajob_supervisor.protocol import channel
+from qlorajob_trainer.data import examples, preparation
+from qlorajob_trainer.data.examples import Data
+from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.distributed.group import ProcessGroup, join
+from qlorajob_trainer.models import base_model, precision
+from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.precision import ComputePrecision
+from qlorajob_trainer.preflight import checks
+from qlorajob_trainer.preflight.budget import MemoryBudget
+from qlorajob_trainer.storage import publish
+from qlorajob_trainer.storage.output import OutputWriter, open_store
+from qlorajob_trainer.storage.store import Store
+
+# These settings change how a training runs, and not its result.
+_NOT_IN_THE_FINGERPRINT = {
+    *("epochs", "max_steps", "max_length"),  # the number of steps and the data stand for these
+    *("micro_batch_size", "precision", "gradient_checkpointing", "compile", "report_to"),
+    *("checkpoint_every_steps", "checkpoint_every_seconds", "keep_checkpoints"),
+}
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a rank knows before it loads the weights."""
+
+    plan: Plan
+    group: ProcessGroup
+    store: Store | None
+    """Where the output is. Only the leader has it."""
+    base: ModelInfo
+    precision: ComputePrecision
+    data: Data
+    order: Order
+    total_steps: int
+    budget: MemoryBudget
+    warnings: list[str]
+    versions: dict[str, str]
+    scratch: Path
+
+
+def check(plan: Plan) -> Setup:
+    training, scratch = plan.training, channel.state_folder() / "trainer"
+    versions = checks.library_versions(plan)
+    group = join(plan)
+    checks.try_collectives(plan.strategy, group)
+    store = open_store(plan.output, scratch / "output") if group.is_leader else None
+    for copy in plan.copies if group.is_leader else ():
+        publish.require_access(copy, scratch)
+    base = base_model.inspect(plan, group.broadcast(base_model.resolve_commit(plan) if group.is_leader else None))
+    checks.require_same_model(base, group)
+    has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
+    chosen = precision.choose(training.precision, base.config.model_type, has_bf16)
+    data = _prepare_data(plan, base, checks.check_model(plan, base, group), group, scratch / "data")
+    order = Order(len(data.train), training.batch_size, training.seed)
+    total_steps = order.total_steps(training.epochs, training.max_steps)
+    budget = MemoryBudget(plan, base, chosen.dtype.itemsize, data, order, group)
+    budget.require_room()
+    warnings = fitting.small_batch_warnings(plan, float(data.train.lengths.mean()))
+    for warning in warnings if group.is_leader else ():
+        print(f"qlorajob: {warning}")
+    return Setup(plan, group, store, base, chosen, data, order, total_steps, budget, warnings, versions, scratch)
+
+
+def claim_output(setup: Setup) -> OutputWriter | None:
+    """Have the leader claim the output, and return it there. The other ranks check that they see the same volume."""
+    output = OutputWriter(setup.store, setup.plan.owner, _fingerprint(setup)) if setup.store else None
+    claim = setup.group.broadcast(output.claim.key if output else "")
+    if setup.plan.output.scheme == "file":
+        checks.require_shared(Path(setup.plan.output.path, claim))
+    return output
+
+
+def _prepare_data(plan: Plan, base: ModelInfo, vocabulary: int, group: ProcessGroup, folder: Path) -> Data:
+    if group.is_leader:
+        encoder = Encoder(base.tokenizer, base.max_length(plan.training.max_length), base.config.is_encoder_decoder)
+        preparation.prepare(plan.source, plan.dataset, encoder, folder)
+    shared = group.share_folder(folder if group.is_leader else None, folder)
+    data = examples.load(shared or folder, plan.dataset.eval_fraction, plan.training.seed)
+    if data.summary.highest_token >= vocabulary:
+        message = f"the data has the token {data.summary.highest_token}, and the model knows only {vocabulary}"
+        raise channel.Diagnosed(Reason.INDEX_OUT_OF_RANGE, message)
+    return data
+
+
+def _fingerprint(setup: Setup) -> dict[str, Any]:
+    """Collect what decides the result. Defaults are left out, so that a field added later disowns no earlier output."""
+    plan = setup.plan
+    return {
+        "model": setup.base.identity,
+        "data": setup.data.summary.digest,
+        "evalFraction": plan.dataset.eval_fraction,
+        "length": setup.total_steps,
+        "quantization": plan.quantization.model_dump(by_alias=True, exclude_defaults=True),
+        "lora": plan.lora.model_dump(by_alias=True, exclude_defaults=True),
+        **plan.training.model_dump(by_alias=True, exclude_defaults=True, exclude=_NOT_IN_THE_FINGERPRINT),
+    }

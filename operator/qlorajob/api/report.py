@@ -1,0 +1,61 @@
+"""The model of an output's `report.json`. Its JSON Schema is deploy/report.schema.json."""
+
+from typing import Literal
+
+from qlorajob.api.base import Model
+from qlorajob.api.spec import Strategy
+from qlorajob.api.status import DroppedOptimisation, Result
+
+
+class Choices(Model):
+    """What an attempt chose in order to fit its device and to be fast. None of it changes the result."""
+
+    micro_batch_size: int
+    """The most examples in a micro-batch."""
+    micro_batch_tokens: int | None = None
+    """The most tokens in a micro-batch."""
+    longest_example_tokens: int | None = None
+    """The length of the longest example, which every token budget must hold."""
+    uncheckpointed_layers: int | None = None
+    """How many layers keep their activations in the largest pass. A smaller pass may keep more."""
+    estimated_memory_bytes: int | None = None
+    """The estimate of a rank's peak memory."""
+    optimisations: list[str] = []
+    """The fast paths that were used."""
+    optimisations_dropped: list[DroppedOptimisation] = []
+    """The fast paths that were tried and left out."""
+
+
+class Report(Result, Choices):
+    """The facts of a finished training. Those of the hardware and the choices are the last attempt's."""
+
+    version: Literal[1] = 1
+    """The format's version. A key that is added within a version is optional."""
+    model: str
+    """The base model's repository or folder."""
+    model_revision: str | None = None
+    """The base model's commit on the hub."""
+    world_size: int
+    """The number of ranks."""
+    strategy: Strategy
+    device: Literal["cuda", "cpu"]
+    precision: str
+    """The precision that the model computed in: `bf16`, `fp16` or `fp32`."""
+    bits: int
+    """The bits for each quantised weight."""
+    tokens_per_second: float
+    """The speed over all ranks and attempts, without padding."""
+    median_tokens_per_second: float | None = None
+    """The speed of the last attempt's median step."""
+    peak_memory_bytes: int
+    """The highest peak of any rank: allocated memory on a GPU, and resident memory on the CPU."""
+    quantized_bytes_by_rank: list[int]
+    """The bytes of quantised weights that each rank held."""
+    rows_held_out: int
+    """The rows that were kept for evaluation."""
+    warnings: list[str] = []
+    """Sentences about what did not stop the training but deserves a look."""
+    versions: dict[str, str]
+    """The versions of the trainer and its libraries."""
+    losses: list[float]
+    """Each step's mean loss over its supervised tokens."""
