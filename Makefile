@@ -1,6 +1,6 @@
 PYTHON ?= python3
 SHARED ?= ../shared
-DATA ?= $(SHARED)/data/instructions.json $(SHARED)/data/gsm8k.jsonl
+DATA ?= $(SHARED)/data/instructions.json
 DOCKER ?= docker
 VARIANT ?= cuda
 REGISTRY ?= $(error Name your registry: REGISTRY=...)

@@ -1,4 +1,4 @@
-"""The trainer beside TRL's SFTTrainer, in turns, on the same model, steps, precision and LoRA."""
+"""Measures the trainer beside TRL's SFTTrainer or another checkout, in turns, on the same model, steps and settings."""
 
 import argparse
 import contextlib
@@ -7,9 +7,11 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers
@@ -20,12 +22,15 @@ from qlorajob.render.launch import CPU_ALLOCATOR, GPU_ALLOCATOR
 from tests.support import jobs
 
 ON_GPU = torch.cuda.is_available()
-RUNS = [("TRL defaults", "always"), *((who, when) for when in ("always", "never") for who in ("TRL tuned", "qlorajob"))]
+# Who trains, and with which checkpointing.
+BESIDE_TRL = [(who, when) for when in ("never", "always") for who in ("TRL tuned", "qlorajob")]
+BESIDE_TRL += [("TRL defaults", "always")]
+BESIDE_A_CHECKOUT = [(who, when) for when in ("never", "always") for who in ("other checkout", "qlorajob")]
 
 
 def job_for(options, data, checkpointing, folder):
     is_gsm8k = "question" in data.open(errors="replace").readline()[:20]
-    settings = {"maxSteps": options.steps, "batchSize": options.batch_size, "maxLength": 1024}
+    settings = {"maxSteps": options.steps, "batchSize": options.batch_size, "maxLength": options.max_length}
     return jobs.manifest(
         model={"uri": options.model},
         dataset={
@@ -44,6 +49,19 @@ def ours(job, folder):
         status = jobs.run(job, folder, warm=False)
     assert status["phase"] == "Succeeded", status
     return jobs.report_in(folder / "out")
+
+
+def other_checkout(job, folder, checkout):
+    """Run the job with that checkout's command, supervisor and trainer, on this environment's libraries."""
+    with mock.patch.dict(os.environ, PYTHONPATH=f"{checkout}/operator{os.pathsep}{checkout}/image"):
+        return ours(job, folder)
+
+
+def checkout_folder(name):
+    folder = Path(name).absolute()
+    if not all((folder / package).is_dir() for package in ("operator/qlorajob", "image/qlorajob_trainer")):
+        raise argparse.ArgumentTypeError(f"{folder} is not a checkout of this project")
+    return folder
 
 
 def theirs(job, folder, kind, python):
@@ -80,26 +98,37 @@ def run_once(options, data, who, checkpointing, micro_batch_size):
         job = jobs.merged(job, {"spec": {"training": {"microBatchSize": micro_batch_size}}})
         if who == "qlorajob":
             report = ours(job, folder)
+        elif who == "other checkout":
+            report = other_checkout(job, folder, options.checkout)
         else:
             report = theirs(job, folder, who.removeprefix("TRL "), options.trl_python)
-    assert who == "qlorajob" or report["checkpointed"] == (checkpointing == "always"), report
+    assert not who.startswith("TRL") or report["checkpointed"] == (checkpointing == "always"), report
     figures = f"{report['tokensPerSecond']:.0f} tokens/s, {report['peakMemoryBytes'] / 2**20:.0f} MiB"
     print(f"{who}, checkpointing {checkpointing}, micro-batch {report['microBatchSize']}: {figures}", flush=True)
     return report
 
 
-def compare(options, data, operations_per_token, rate):
-    """In the first round tuned TRL tries every micro-batch, and from then on it keeps its fastest."""
+def micro_batches_to_try(options, run, fastest):
+    """Tuned TRL searches for its fastest micro-batch in the first round. The others choose their own."""
+    if run in fastest or run[0] != "TRL tuned":
+        return [fastest.get(run)]
+    if options.trl_micro_batch:
+        return options.trl_micro_batch
     divisors = [size for size in range(1, options.batch_size + 1) if options.batch_size % size == 0]
-    divisors = options.trl_micro_batch or divisors
-    sizes = {run: divisors if run[0] == "TRL tuned" else [None] for run in RUNS}
-    reports = {run: [] for run in RUNS}
+    if run[1] == "never":
+        return divisors[-3:]
+    # Checkpointing dequantises the weights once more in each pass, which can only favour a larger micro-batch.
+    return [size for size in divisors if size >= fastest["TRL tuned", "never"]][:2]
+
+
+def compare(options, data, operations_per_token, rate):
+    runs = BESIDE_A_CHECKOUT if options.checkout else BESIDE_TRL
+    reports, fastest = {run: [] for run in runs}, {}
     print(f"\n{data.name}")
-    for _ in range(options.repeats):
-        for run in RUNS:
-            tried = {size: run_once(options, data, *run, size) for size in sizes[run]}
-            sizes[run] = [max(tried, key=lambda size: tried[size]["tokensPerSecond"])]
-            reports[run].append(tried[sizes[run][0]])
+    for run in runs * options.repeats:
+        tried = {size: run_once(options, data, *run, size) for size in micro_batches_to_try(options, run, fastest)}
+        fastest[run] = max(tried, key=lambda size: tried[size]["tokensPerSecond"])
+        reports[run].append(tried[fastest[run]])
     print("\n| Trainer | Checkpointing | Micro-batch | Tokens/s | Peak MiB | Last loss | Share of matrix rate |")
     for run, found in reports.items():
         speed, peak = (statistics.median(each[key] for each in found) for key in ("tokensPerSecond", "peakMemoryBytes"))
@@ -128,9 +157,10 @@ def scaling(options, data):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=lambda name: Path(name).absolute())
-    parser.add_argument("--trl-python", required=True, help="an interpreter that has TRL")
+    parser.add_argument("--trl-python", default=sys.executable, help="an interpreter that has TRL")
+    parser.add_argument("--checkout", type=checkout_folder, help="compare with this folder's trainer instead of TRL")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    for name, default in {"--steps": 2, "--batch-size": 8, "--repeats": 3}.items():
+    for name, default in {"--steps": 2, "--batch-size": 8, "--max-length": 1024, "--repeats": 1}.items():
         parser.add_argument(name, type=int, default=default)
     parser.add_argument("--trl-micro-batch", type=int, action="append", help="try only this one; can be repeated")
     options = parser.parse_args()
@@ -142,7 +172,7 @@ def main():
     print(f"{device}: {rate / 1e9:.0f} GFLOP/s")
     for data in options.files:
         compare(options, data, 4 * weights, rate)  # a frozen weight is used once forwards and once backwards
-    if not ON_GPU or torch.cuda.device_count() > 1:
+    if not options.checkout and (not ON_GPU or torch.cuda.device_count() > 1):
         scaling(options, options.files[-1])
 
 

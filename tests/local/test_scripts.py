@@ -10,8 +10,8 @@ from tests.support import jobs
 IMPATIENT = {"stallTimeoutSeconds": 5}
 
 
-def run(tmp_path, *args, **spec):
-    return jobs.run(jobs.script_job("script", f"file://{jobs.FAULTS}", *args, **spec), tmp_path)
+def run(tmp_path, *args, warm=True, **spec):
+    return jobs.run(jobs.script_job("script", f"file://{jobs.FAULTS}", *args, **spec), tmp_path, warm=warm)
 
 
 @pytest.mark.long
@@ -23,7 +23,7 @@ def test_the_example_fails_as_it_says():
 
 def test_a_script_gets_its_arguments_as_written(tmp_path):
     arguments = ["--m", "$(HOME) $HOME", "{podIndex}", 'it\'s "é"\n', ""]
-    status = run(tmp_path, "echo", *arguments, output={"uri": "file:///a b"})
+    status = run(tmp_path, "echo", *arguments, warm=False, output={"uri": "file:///a b"})
     assert (status["phase"], status["progress"]) == ("Succeeded", {"step": 4})
     assert ast.literal_eval((tmp_path / "echo").read_text()) == [arguments, "/a b", "__main__", str(jobs.FAULTS.parent)]
 
@@ -77,7 +77,7 @@ def test_a_crash_that_passes_is_retried(tmp_path):
 def test_ranks_that_spin_behind_a_collective_before_step_one_are_found_to_hang(tmp_path):
     script = f"file://{jobs.FAULTS.with_name('stuck_before_step_one.py')}"
     job = jobs.script_job("stuck", script, failurePolicy={"stallTimeoutSeconds": 5})
-    failure = jobs.run(job, tmp_path)["failure"]
+    failure = jobs.run(job, tmp_path, warm=True)["failure"]
     assert (failure["reason"], failure["rank"]) == ("RankStalled", 1)
     assert failure["evidence"][-1].startswith("rank 0 waits at")
 

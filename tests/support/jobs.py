@@ -86,9 +86,9 @@ def cli(*arguments, **options):
 
 
 def start(job, folder, *arguments, beside=(), warm=None):
-    """Start `qlorajob run`. By default the built-in trainer on the CPU starts warm (see warm_runpy), and all else cold.
+    """Start `qlorajob run`. Unless `warm` says otherwise, only the trainer on the CPU with a local model starts warm.
 
-    A script may ask for `warm` unless it needs the guard, which patches libraries as they are imported.
+    See warm_runpy. A script that needs the guard must start cold, as the guard patches libraries on their import.
     """
     path = folder / f"{job['metadata']['name']}.yaml"
     path.write_text(yaml.safe_dump_all([*beside, job]))
@@ -96,12 +96,13 @@ def start(job, folder, *arguments, beside=(), warm=None):
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "cwd": folder}
     distributed, is_script = job["spec"].get("distributed", {}), "script" in job["spec"]
     if warm is None:
-        warm = not is_script and distributed.get("gpusPerPod") == 0
+        warm = not is_script and distributed.get("gpusPerPod") == 0 and job["spec"]["model"]["uri"].startswith("file:")
     if not warm:
         return subprocess.Popen(command, **options)
-    if is_script:
+    is_zero = distributed.get("strategy", "ddp") != "ddp"
+    if is_script and not is_zero:
         return warm_runpy.popen(warm_runpy.TORCH, {"DS_ACCELERATOR": "cpu"}, command, **options)
-    modules = warm_runpy.TRAINER if distributed.get("strategy", "ddp") == "ddp" else warm_runpy.DEEPSPEED
+    modules = warm_runpy.DEEPSPEED if is_zero else warm_runpy.TRAINER
     variables = {"DS_ACCELERATOR": "cpu", "HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", **CPU_ALLOCATOR}
     return warm_runpy.popen(modules, variables, command, **options)
 
