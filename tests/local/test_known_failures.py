@@ -1,4 +1,4 @@
-"""examples/failures, with a tiny model and processes for GPUs. device-map-zero3 runs on the cluster, in tests/e2e."""
+"""examples/failures, with a tiny model and processes for GPUs. The guarded device-map-zero3 is in tests/e2e."""
 
 import pytest
 
@@ -7,10 +7,10 @@ from tests.support import jobs, models
 ON_THE_CPU = {"distributed": {"gpusPerPod": 0, "processesPerPod": 2}, "failurePolicy": {"maxRetries": 0}}
 
 
-def run_example(name, model, folder, **spec):
+def run_example(name, model, folder, warm=None, **spec):
     *beside, job = jobs.example_objects(f"failures/{name}")
     changes = jobs.merged(ON_THE_CPU | {"model": {"uri": f"file://{model}"}}, spec)
-    return jobs.run(jobs.merged(job, {"spec": changes}), folder, beside=beside)
+    return jobs.run(jobs.merged(job, {"spec": changes}), folder, beside=beside, warm=warm)
 
 
 def train_example(name, model, data, folder, **training):
@@ -24,7 +24,8 @@ def train_example(name, model, data, folder, **training):
 
 
 def test_a_t5_trains_under_zero3_in_bf16_with_offload_and_checkpointing(tiny_t5, tmp_path):
-    report = train_example("mixed-dtypes", tiny_t5, jobs.TICKETS, tmp_path, precision="bf16")
+    few_passes = {"precision": "bf16", "maxSteps": 3, "microBatchSize": 4}  # most processors only emulate bf16
+    report = train_example("mixed-dtypes", tiny_t5, jobs.TICKETS, tmp_path, **few_passes)
     assert (report["strategy"], report["precision"]) == ("zero3", "bf16")
 
 
@@ -43,10 +44,15 @@ def test_the_guard_corrects_an_automatic_device_map(tiny_model, tmp_path):
     )
 
 
+def test_a_device_map_under_zero3_fails_unguarded(tiny_model, tmp_path):
+    status = run_example("device-map-zero3", tiny_model, tmp_path, warm=True, script={"guard": False})
+    assert (status["phase"], status["reason"], status["corrections"]) == ("Failed", "ShardingIncompatible", [])
+
+
 @pytest.mark.parametrize(
     ("guard", "reason", "corrections"),
     [(False, "ReentrantCheckpointing", []), (True, None, ["CheckpointingCorrected"])],
 )
 def test_two_forward_passes_train_only_when_guarded(tiny_model, tmp_path, guard, reason, corrections):
-    status = run_example("two-forward-passes", tiny_model, tmp_path, script={"guard": guard})
+    status = run_example("two-forward-passes", tiny_model, tmp_path, warm=not guard, script={"guard": guard})
     assert (status.get("reason"), status["corrections"]) == (reason, corrections)

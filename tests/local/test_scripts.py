@@ -10,8 +10,8 @@ from tests.support import jobs
 IMPATIENT = {"stallTimeoutSeconds": 5}
 
 
-def run(tmp_path, *args, warm=True, **spec):
-    return jobs.run(jobs.script_job("script", f"file://{jobs.FAULTS}", *args, **spec), tmp_path, warm=warm)
+def run(tmp_path, *args, **spec):
+    return jobs.run(jobs.script_job("script", f"file://{jobs.FAULTS}", *args, **spec), tmp_path, warm=True)
 
 
 @pytest.mark.long
@@ -23,7 +23,7 @@ def test_the_example_fails_as_it_says():
 
 def test_a_script_gets_its_arguments_as_written(tmp_path):
     arguments = ["--m", "$(HOME) $HOME", "{podIndex}", 'it\'s "é"\n', ""]
-    status = run(tmp_path, "echo", *arguments, warm=False, output={"uri": "file:///a b"})
+    status = run(tmp_path, "echo", *arguments, output={"uri": "file:///a b"})
     assert (status["phase"], status["progress"]) == ("Succeeded", {"step": 4})
     assert ast.literal_eval((tmp_path / "echo").read_text()) == [arguments, "/a b", "__main__", str(jobs.FAULTS.parent)]
 
@@ -40,7 +40,8 @@ def test_a_script_gets_its_arguments_as_written(tmp_path):
     ],
 )
 def test_a_fault_on_one_rank_is_traced_to_it(tmp_path, fault, reason, distributed):
-    failure = run(tmp_path, fault, distributed=distributed)["failure"]
+    flood = {"env": [{"name": "FLOOD_MEGABYTES", "value": "3"}]}  # the command reads a log's last MiB
+    failure = run(tmp_path, fault, distributed=distributed, pod=flood)["failure"]
     assert (failure["reason"], failure["rank"]) == (reason, 1)
 
 

@@ -22,6 +22,11 @@ def step():
     optimizer.step()
 
 
+def any_rank_sees(path):
+    dist.all_reduce(count := torch.tensor(int(Path(path).exists())))
+    return bool(count)
+
+
 def for_seconds(action):
     deadline = time.monotonic() + float(ARGUMENTS[0])
     while time.monotonic() < deadline:
@@ -35,7 +40,7 @@ def fill(path):
 
 
 def flood():
-    for number in range(500_000):
+    for number in range(int(os.environ.get("FLOOD_MEGABYTES", "50")) * 10_000):
         print(f"{number:>9} {'.' * 90}")
 
 
@@ -154,6 +159,10 @@ if __name__ == "__main__":
         for _ in range(int(ARGUMENTS[0])):
             step()
             time.sleep(1)
+    elif sys.argv[1] == "steps_until":
+        while not any_rank_sees(ARGUMENTS[0]):
+            step()
+            time.sleep(0.5)
     elif dist.get_rank() == dist.get_world_size() - 1:
         print(f"fault at {time.time()}")
         globals()[sys.argv[1]]()

@@ -16,6 +16,8 @@ from tests.support import warm_runpy
 ROOT = Path(__file__).parents[2]
 QLORAJOB = shutil.which("qlorajob", path=Path(sys.executable).parent) or shutil.which("qlorajob")
 TICKETS = ROOT / "examples/data/tickets.jsonl"
+# Requests that let many pods fit on a node at once.
+SMALL_PODS = {"pod": {"resources": {"requests": {"cpu": "10m", "memory": "64Mi"}}}}
 FAULTS = Path(__file__).with_name("faults.py")
 
 
@@ -111,11 +113,15 @@ class Ending(dict):
     """A job's last status. `library_warnings` has those lines of its log."""
 
 
+def library_warnings_in(log):
+    return re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
+
+
 def finish(process):
     output, log = process.communicate()
     print(log[-20_000:])
     status = Ending(json.loads(output))
-    status.library_warnings = re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
+    status.library_warnings = library_warnings_in(log)
     assert process.returncode == (0 if status["phase"] == "Succeeded" else 1)
     return status
 

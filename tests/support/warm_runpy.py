@@ -25,6 +25,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 TORCH = ("jinja2", "pydantic.main", "yaml", "torch", "torch._dynamo", "torch.distributed.run")
@@ -188,11 +189,29 @@ def _run(request):
         runpy.run_path(str(script), run_name="__main__")
 
 
+def _run_and_exit_quickly(request):
+    """Exit without taking the libraries' modules apart, which would cost half a second in each process."""
+    code = 0
+    try:
+        _run(request)
+    except SystemExit as ending:
+        if not isinstance(code := ending.code or 0, int):
+            raise
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(code)
+
+
 def _main(descriptor, *modules):
     at_import = _read_on_import(os.environ)
     sys.path[0] = os.devnull  # this folder's files must not shadow a library
     for module in modules:
         importlib.import_module(module)
+    if deepspeed := sys.modules.get("deepspeed"):
+        # Only inference uses this extension, which takes over a minute to compile. The trainer's image has it.
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
     gc.freeze()  # a collection would write to every page, and so copy it
     request = _serve(socket.socket(fileno=int(descriptor)))
     while not _is_rank(request):
@@ -207,7 +226,10 @@ def _main(descriptor, *modules):
         print(f"This rank starts cold because of {sorted(dict(changed))}.")
         os.chdir(request["folder"])
         os.execve(sys.executable, [sys.executable, *request["words"]], request["variables"])
-    _run(request)
+    if _is_rank(request):
+        _run(request)  # how a rank's interpreter shuts down is under test
+    else:
+        _run_and_exit_quickly(request)
 
 
 if __name__ == "__main__":
