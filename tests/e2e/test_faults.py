@@ -1,51 +1,77 @@
 """Real faults in one pod of two."""
 
+import json
+import re
+
 import pytest
 
 from tests.support import jobs
 from tests.support.cluster import FAULTS_URI, eventually
 
-FAULTS = [
-    ("exception_beside_a_busy_peer", "UserCodeError", {}),
-    ("segfault", "NativeCrash", {}),
-    ("exhaust_memory", "HostOutOfMemory", {"pod": {"resources": {"limits": {"memory": "1Gi"}}}}),
-    ("hang", "RankStalled", {"failurePolicy": {"stallTimeoutSeconds": 10}}),
-    ("fill_shared_memory", "SharedMemoryExhausted", {"pod": {"sharedMemory": "8Mi"}}),
-    ("fill_output", "DiskFull", {"output": {"uri": "pvc://tiny"}}),
-    ("printed_error_then_flood", "GpuOutOfMemory", {}),
-]
-LONG_FAULTS = [
-    ("fill_own_disk", "DiskFull", {"pod": {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}}),
-    ("exception_then_flood", "UserCodeError", {}),
-    ("exception_then_hang", "UserCodeError", {}),
-    ("fatal_line_then_silence", "SharedMemoryExhausted", {}),
-    ("sigkill", "HostOutOfMemory", {}),
-]
+# Each fault's reason, and what its job needs in its spec.
+FAULTS = {
+    "exhaust_memory": ("HostOutOfMemory", {"pod": {"resources": {"limits": {"memory": "1Gi"}}}}),
+    "hang": ("RankStalled", {"failurePolicy": {"stallTimeoutSeconds": 10}}),
+    "fill_shared_memory": ("SharedMemoryExhausted", {"pod": {"sharedMemory": "8Mi"}}),
+    "fill_output": ("DiskFull", {"output": {"uri": "pvc://tiny"}}),
+}
+# `make test` has the same kinds of fault in the tests below and in tests/local/test_scripts.py.
+LONG_FAULTS = {
+    "segfault": ("NativeCrash", {}),
+    "printed_error_then_flood": ("GpuOutOfMemory", {}),
+    "fill_own_disk": ("DiskFull", {"pod": {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}}),
+    "exception_then_flood": ("UserCodeError", {}),
+    "exception_then_hang": ("UserCodeError", {}),
+    "fatal_line_then_silence": ("SharedMemoryExhausted", {}),
+    "sigkill": ("HostOutOfMemory", {}),
+}
+
+
+def name_of(fault):
+    return fault.replace("_", "-")
 
 
 def job_for(fault, **spec):
-    return jobs.script_job(fault.replace("_", "-"), FAULTS_URI, fault, **spec)
+    return jobs.script_job(name_of(fault), FAULTS_URI, fault, **jobs.merged(jobs.SMALL_PODS, spec))
 
 
-def cases(table, *marks):
-    return [pytest.param(*case, id=case[0], marks=marks) for case in table]
-
-
-@pytest.mark.parametrize(("fault", "reason", "spec"), cases(FAULTS) + cases(LONG_FAULTS, pytest.mark.long))
-def test_the_reason_and_the_pod_are_named_and_the_logs_stay(cluster, fault, reason, spec):
-    name = fault.replace("_", "-")
-    cluster.apply(job_for(fault, **spec))
+def assert_traced_to_the_second_pod(cluster, fault, reason):
+    """Assert that the status names the reason, the pod and the node, and that the other pod's log stays."""
+    name = name_of(fault)
     failure = cluster.finished(name)["failure"]
     eventually(lambda: cluster.all_stopped(name), seconds=60)
     innocent, culprit = cluster.children("pods", name)
-    assert (failure["reason"], failure["pod"], failure["node"]) == (
-        reason,
-        culprit["metadata"]["name"],
-        culprit["spec"]["nodeName"],
-    )
-    assert '"kind":"exit"' in cluster.kubectl("logs", innocent["metadata"]["name"]).stdout
+    expected = (reason, culprit["metadata"]["name"], culprit["spec"]["nodeName"])
+    assert (failure["reason"], failure["pod"], failure["node"]) == expected, fault
+    assert '"kind":"exit"' in cluster.kubectl("logs", innocent["metadata"]["name"]).stdout, fault
     if fault == "hang":
         assert f"Rank 1: it has been at faults.py:{jobs.line_of('the hung line')} " in failure["message"]
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        pytest.param(FAULTS, id="four jobs at once"),
+        *(pytest.param({fault: case}, id=fault, marks=pytest.mark.long) for fault, case in LONG_FAULTS.items()),
+    ],
+)
+def test_the_reason_and_the_pod_are_named_and_the_logs_stay(cluster, faults):
+    cluster.apply(*(job_for(fault, **spec) for fault, (_, spec) in faults.items()))
+    for fault, (reason, _) in faults.items():
+        assert_traced_to_the_second_pod(cluster, fault, reason)
+
+
+def test_submit_watch_explain_and_logs_tell_of_an_error_beside_a_busy_peer(cluster):
+    name = name_of(fault := "exception_beside_a_busy_peer")
+    watched = cluster.cli("submit", "-", "--watch", stdin=json.dumps(job_for(fault)), check=False)
+    assert (watched.returncode, "Reason:   UserCodeError" in watched.stdout) == (1, True)
+    assert "\x1b" not in watched.stdout
+    assert_traced_to_the_second_pod(cluster, fault, "UserCodeError")
+    explained = cluster.kubectl("qlorajob", "explain", name).stdout
+    assert re.search(rf"Rank: +1\n.*Attempt 1 .*UserCodeError in {name}-1-1", explained, re.DOTALL)
+    log = cluster.cli("logs", name, "--rank=1").stdout
+    assert "[rank 1] KeyError: 'completion'\n" in log
+    assert all(line.startswith("[rank 1] ") for line in log.split("\n")[:-1])
 
 
 def test_jobs_that_fail_while_the_operator_is_down_get_the_same_verdicts(cluster):
@@ -53,9 +79,11 @@ def test_jobs_that_fail_while_the_operator_is_down_get_the_same_verdicts(cluster
     gate = cluster.volume / "gate"
     gate.unlink(missing_ok=True)
     expected = {"segfault": "NativeCrash", "exception_then_flood": "UserCodeError"}
-    gated = {"output": {"uri": "pvc://demo"}, "pod": {"env": [{"name": "GATE", "value": "/mnt/pvc/demo/gate"}]}}
+    variables = {"GATE": "/mnt/pvc/demo/gate", "FLOOD_MEGABYTES": "15"}  # the kubelet rotates a log at 10 MiB
+    env = [{"name": name, "value": value} for name, value in variables.items()]
+    gated = {"output": {"uri": "pvc://demo"}, "pod": {"env": env}}
     cluster.apply(*(job_for(fault, **gated) for fault in expected))
-    names = [fault.replace("_", "-") for fault in expected]
+    names = list(map(name_of, expected))
     for name in names:
         cluster.status_once(name, lambda status: status.get("phase") == "Running")
     try:

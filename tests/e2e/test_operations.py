@@ -1,11 +1,10 @@
-"""Helm, GitOps and the commands, around real pods."""
+"""Helm and GitOps, around real pods."""
 
 import json
-import re
 
 import yaml
 
-from tests.support import argocd, jobs
+from tests.support import argocd, jobs, light_jobs
 from tests.support.cluster import CHART, FAULTS_URI
 
 
@@ -13,8 +12,9 @@ def test_helm_waits_for_a_good_job_and_fails_for_a_bad_one(cluster, tmp_path):
     (tmp_path / "templates").mkdir()
     (tmp_path / "Chart.yaml").write_text("{apiVersion: v2, name: training, version: 1.0.0}")
     impatient = {"failurePolicy": {"startTimeoutSeconds": 5}, "pod": {"image": "localhost/absent:1"}}
+    light = light_jobs.install_code(cluster, "")
     charts = {
-        "good": (jobs.script_job("good", FAULTS_URI, "nothing"), 0, "Healthy"),
+        "good": (jobs.script_job("good", "pvc://demo/light/job.py", **light), 0, "Healthy"),
         "bad": (jobs.script_job("bad", FAULTS_URI, "nothing", **impatient), 1, "Degraded"),
         "held": (jobs.script_job("held", FAULTS_URI, "nothing", suspend=True), 0, "Suspended"),
     }
@@ -30,29 +30,18 @@ def test_helm_waits_for_a_good_job_and_fails_for_a_bad_one(cluster, tmp_path):
 
 
 def test_an_upgrade_does_not_disturb_a_running_job(cluster):
-    cluster.apply(jobs.script_job("steady", FAULTS_URI, "quiet_steps", "40"))
+    (upgraded := cluster.volume / "upgraded").unlink(missing_ok=True)
+    arguments = ("steps_until", "/mnt/pvc/demo/upgraded")
+    cluster.apply(jobs.script_job("steady", FAULTS_URI, *arguments, output={"uri": "pvc://demo"}))
     cluster.status_once("steady", lambda status: "progress" in status)
     upgrade = ("upgrade", "qlorajob", CHART, "-n", "qlorajob", "--reuse-values", "--wait", "--force-conflicts")
     try:
         cluster.helm(*upgrade, "--set=replicas=2,jobDefaults.nccl.debug=WARN")
         cluster.helm("test", "qlorajob", "-n", "qlorajob")
+        assert cluster.status("steady")["phase"] == "Running"
+        upgraded.touch()
         watched = cluster.cli("watch", "steady").stdout
     finally:
         cluster.helm(*upgrade, "--set=replicas=1")
     assert watched.endswith("Succeeded: The script has ended on every pod.\n")
     assert sorted(cluster.events("steady")) == ["AttemptStarted", "Running", "Succeeded"]
-
-
-def test_submit_watch_explain_and_logs_tell_of_a_failure(cluster):
-    job = json.dumps(jobs.script_job("told", FAULTS_URI, "exception"))
-    watched = cluster.cli("submit", "-", "--watch", stdin=job, check=False)
-    assert (watched.returncode, "Reason:   UserCodeError" in watched.stdout, "\x1b" in watched.stdout) == (
-        1,
-        True,
-        False,
-    )
-    explained = cluster.kubectl("qlorajob", "explain", "told").stdout
-    assert re.search(r"Rank: +1\n.*Attempt 1 .*UserCodeError in told-1-1", explained, re.DOTALL)
-    log = cluster.cli("logs", "told", "--rank=1").stdout
-    assert "[rank 1] KeyError: 'completion'\n" in log
-    assert all(line.startswith("[rank 1] ") for line in log.split("\n")[:-1])

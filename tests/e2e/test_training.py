@@ -6,7 +6,8 @@ from tests.support import jobs, models
 from tests.support.cluster import eventually
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+# In `make test`, test_healing.py trains under DDP and torchrun.
+@pytest.mark.parametrize("launcher", [pytest.param("torchrun", marks=pytest.mark.long), "accelerate"])
 def test_two_pods_give_one_processs_losses_and_an_output_that_outlives_them(
     cluster, training, tiny_model, undisturbed, launcher
 ):
@@ -15,6 +16,8 @@ def test_two_pods_give_one_processs_losses_and_an_output_that_outlives_them(
     cluster.apply(training(launcher, distributed=distributed, pod=unknown_user))
     status = cluster.finished(launcher)
     assert (status["phase"], status["progress"]["step"], status["attempt"]) == ("Succeeded", 6, 1), status
+    log = cluster.kubectl("logs", "-l", f"qlorajob.dev/job={launcher}", "--tail=-1").stdout
+    assert ('"kind":"exit"' in log, jobs.library_warnings_in(log)) == (True, [])
     cluster.kubectl("delete", "qlj", launcher)
     eventually(lambda: not cluster.children("configmaps,services,jobs,pods", launcher))
 
@@ -35,9 +38,9 @@ def test_gpus_that_are_not_there_fail_the_job_instead_of_training_on_the_cpu(clu
     assert not (cluster.volume / "gpus").exists()
 
 
-@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize("guard", [pytest.param(False, marks=pytest.mark.long), True])
 def test_a_device_map_under_zero3_trains_only_when_guarded(cluster, tiny_model, guard):
-    """The image has no compiler, so this also shows that DeepSpeed's extensions are built in."""
+    """The image has no compiler, so in `make test-full` this also shows that DeepSpeed's extensions are built in."""
     code, job = jobs.example_objects("failures/device-map-zero3")
     changes = {"model": {"uri": cluster.add_to_volume(tiny_model)}, "script": {"guard": guard}}
     cluster.apply(code, jobs.merged(job, {"spec": changes | {"distributed": {"gpusPerPod": 0, "pods": 2}}}))
