@@ -11,11 +11,9 @@ DEVICE ?= cuda
 RESULTS ?= gpu-check.json
 BIN := $(CURDIR)/.venv/bin
 PYTEST := $(BIN)/pytest $(PYTEST_ARGS)
-# The cluster's tests mostly wait, and the local ones mostly compute.
 TWO_AT_ONCE := --numprocesses 2 --dist loadgroup
+SELECTION = -m 'not long'
 ON_GPU_HOSTS := $(if $(shell command -v nvidia-smi),--editable '.[cuda]')
-# Triton chooses its interpreter on import, so these tests have a process of their own.
-TEST_KERNELS := TRITON_INTERPRET=1 PYTHONPATH=.cache/kernels $(PYTEST) tests/kernels
 # PYTHON, if it has all that gpu-check needs. Then nothing is installed, so the host needs no network.
 CHECK_IMPORTS := qlorajob_trainer deepspeed liger_kernel trl pytest xdist pytest_timeout hypothesis prometheus_client
 READY_PYTHON = $(shell $(PYTHON) -c 'import importlib.util as u, sys; \
@@ -23,9 +21,12 @@ READY_PYTHON = $(shell $(PYTHON) -c 'import importlib.util as u, sys; \
 PRINT_SITE := -c 'import site; print(site.getsitepackages()[0])'
 export PATH := $(BIN):$(PATH)
 export HF_HUB_DISABLE_TELEMETRY := 1
+# The tests start hundreds of processes, and each would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install programs demo cluster cluster-down image-cuda images push generate lock lint \
-	test test-fast test-full test-gpu gpu-check conformance soak bench bench-data bench-diagnosis bench-memory bench-operator
+	test test-fast test-host test-cluster test-images test-full test-gpu gpu-check conformance \
+	soak bench bench-data bench-diagnosis bench-memory bench-operator
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -84,13 +85,26 @@ lint: install ## Style, types, import rules and generated files
 test-fast: lint ## Lint and the pure tables
 	$(PYTEST) tests/unit
 
-test: lint programs .cache/kernels/.installed ## Lint and every tier that this host can run; it names those that it cannot
-	$(TEST_KERNELS) --numprocesses 2 -m 'not long'
-	$(PYTEST) $(TWO_AT_ONCE) -m 'not long' tests/unit tests/api tests/local tests/e2e tests/gpu
+# The two halves run side by side, because the cluster's tests mostly wait and the others mostly compute.
+test: install ## Lint and every tier that this host can run; it names those that it cannot
+	@$(MAKE) --no-print-directory --jobs 2 test-cluster test-host
 
-test-full: lint programs .cache/kernels/.installed ## The same with the long fault matrix, and a rehearsal of gpu-check
-	$(TEST_KERNELS) --numprocesses 2
-	$(PYTEST) $(TWO_AT_ONCE) tests/unit tests/api tests/local tests/e2e tests/gpu
+# Triton chooses its interpreter on import, so the kernels' tests have processes of their own.
+test-host: lint programs .cache/kernels/.installed ## The half of `make test` that needs no nodes
+	TRITON_INTERPRET=1 PYTHONPATH=.cache/kernels $(PYTEST) $(TWO_AT_ONCE) $(SELECTION) tests/kernels
+	$(PYTEST) $(TWO_AT_ONCE) $(SELECTION) tests/unit tests/api tests/local tests/gpu
+
+# Its output is held back until it ends, so that the two halves' lines do not mix.
+test-cluster: test-images lint ## The half of `make test` that runs on the embedded cluster
+	output=$$($(PYTEST) $(SELECTION) tests/e2e 2>&1); status=$$?; printf '\n%s\n' "$$output"; exit $$status
+
+# `make test-full` and `make conformance` run the trainer's image as it is released, with DeepSpeed's extensions.
+test-cluster test-images: export DEEPSPEED_EXTENSIONS ?= without
+test-images: install programs
+	@if tests/cluster/check-host.sh 2>/dev/null; then tests/cluster/build-images.sh; fi
+
+test-full: ## `make test` with the tests marked long, and a rehearsal of gpu-check
+	$(MAKE) test SELECTION= DEEPSPEED_EXTENSIONS=with
 	$(MAKE) gpu-check DEVICE=cpu
 
 # Kept out of .venv, where torch would import Triton into every process.
@@ -107,7 +121,7 @@ gpu-check: ## Qualify this host's GPUs, into the file RESULTS. PARTS names some 
 		--trl-python $(or $(READY_PYTHON),.cache/trl/bin/python --kernels .cache/kernels) $(PARTS)
 
 conformance: install programs ## The checks on public data and logs, from the folder SHARED
-	$(PYTEST) --shared $(SHARED) tests/conformance
+	$(PYTEST) $(TWO_AT_ONCE) --shared $(SHARED) tests/conformance
 
 bench-diagnosis: install programs ## How fast logs are read and verdicts arrive
 	$(BIN)/python -m tests.benchmarks.diagnose_speed
@@ -123,7 +137,7 @@ bench-operator: install programs ## What 1,000 jobs and 50 running pods cost the
 soak: install programs ## 50 jobs on the cluster, while the operator and the API server are killed at random
 	$(BIN)/python -m tests.benchmarks.soak
 
-bench: .cache/trl/.installed ## The trainer beside TRL, on a GPU if there is one. DATA names other files, and BENCH_ARGS other sizes
+bench: .cache/trl/.installed ## The trainer beside TRL, on a GPU if there is one. DATA names other files, and BENCH_ARGS other options
 	$(BIN)/python -m tests.benchmarks.throughput --trl-python $(<D)/bin/python $(DATA) $(BENCH_ARGS)
 
 # A layer over .venv. Installed beside the trainer, TRL's datasets and pandas would be imported into it by transformers.

@@ -16,5 +16,6 @@ if [ "$(uname -m)" = x86_64 ]; then
   grep --quiet x86-64-v3 op_builder/builder.py
 fi
 export DS_ACCELERATOR=${DS_ACCELERATOR:-cuda} DS_BUILD_CPU_ADAM=1
+export DS_ENABLE_NINJA=1 CPPFLAGS=-g0 # in parallel, and without the debugging symbols that slow the compiler
 [ "$DS_ACCELERATOR" = cuda ] || export DS_BUILD_SHM_COMM=1
 pip wheel --no-cache-dir --no-deps --no-build-isolation --wheel-dir "$1" .

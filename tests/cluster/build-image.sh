@@ -1,5 +1,5 @@
 #!/bin/bash
-# Usage: build-image.sh operator|trainer-cpu|trainer-cuda [COMMAND...]
+# Usage: [DEEPSPEED_EXTENSIONS=without] build-image.sh operator|trainer-cpu|trainer-cuda [COMMAND...]
 # Builds an image from its real Dockerfile, without a registry or Docker, into .cache/images/NAME.tar.
 # Given a command, runs that in the image instead of writing the archive.
 set -Eeuo pipefail
@@ -8,6 +8,10 @@ NAME=${1:?image name} IMAGES=$CACHE/images BASE=localhost/qlorajob-base:local
 cd "$ROOT"
 mkdir -p "$IMAGES"
 LOG=$IMAGES/$NAME.log TAG=localhost/qlorajob-$NAME:local
+OPTIONS=()
+if [ "$NAME" != operator ]; then
+  OPTIONS=(--build-arg "VARIANT=${NAME#trainer-}" --build-arg "DEEPSPEED_EXTENSIONS=${DEEPSPEED_EXTENSIONS:-with}")
+fi
 exec 3>&2
 trap 'tail -n 30 "$LOG" >&3' ERR
 
@@ -28,7 +32,7 @@ build_base() {
 
 # Lends the host's pip certificate, index and wheel folders to the build as mounts, so none ends up in the image.
 pip_mounts() {
-  local config=$IMAGES/pip.conf
+  local config=$IMAGES/$NAME.pip.conf
   echo "[global]" >"$config"
   for key in cert index-url find-links; do
     local variable=PIP_${key^^}; variable=${variable//-/_}
@@ -41,14 +45,16 @@ pip_mounts() {
 }
 
 build() {
-  if ! buildah inspect --type image $BASE &>/dev/null; then
-    echo "Building a Debian base image"
-    build_base &>"$LOG"
-  fi
+  {
+    flock 9 # two builds may both find the base missing
+    if ! buildah inspect --type image $BASE &>/dev/null; then
+      echo "Building a Debian base image"
+      build_base &>"$LOG"
+    fi
+  } 9>"$IMAGES/base.lock"
   echo "Building the $NAME image"
   mapfile -t arguments < <(pip_mounts)
-  [ "$NAME" = operator ] || arguments+=(--build-arg "VARIANT=${NAME#trainer-}")
-  buildah bud --isolation chroot --pull-never --layers --build-arg BASE_IMAGE=$BASE "${arguments[@]}" \
+  buildah bud --isolation chroot --pull-never --layers --build-arg BASE_IMAGE=$BASE "${arguments[@]}" "${OPTIONS[@]}" \
     --file "image/Dockerfile.${NAME%-*}" --tag "$TAG" . &>"$LOG"
 }
 
@@ -61,7 +67,7 @@ if (($# > 1)); then
 fi
 
 sources=$(find pyproject.toml requirements operator image -type f -not -name '*.pyc' -print0 |
-  sort -z | xargs -0 sha256sum | sha256sum)
+  sort -z | xargs -0 sha256sum | sha256sum)${OPTIONS[*]}
 if [ -e "$IMAGES/$NAME.tar" ] && [ "$sources" = "$(cat "$IMAGES/$NAME.sources")" ]; then exit 0; fi
 build
 rm -f "$IMAGES/$NAME".{tar,part}

@@ -1,11 +1,12 @@
 #!/bin/bash
-# Usage: deploy.sh STATE. Starts the cluster, builds and loads the images, installs the chart and adds the claim `demo`.
+# Usage: deploy.sh STATE. Builds the images, starts the cluster, installs the chart and adds the claim `demo`.
 set -euo pipefail
 source "$(dirname "$0")/common.sh"
 STATE=$(realpath -m "${1:?state folder}")
 
+"$HERE/check-host.sh"
+"$HERE/build-images.sh" # first, because even an idle cluster takes processor time from the builds
 "$HERE/up.sh" "$STATE"
-for image in operator trainer-cpu; do "$HERE/build-image.sh" $image; done
 echo "Loading the images on the nodes"
 "$HERE/load.sh" "$STATE" "$CACHE"/images/{operator,trainer-cpu}.tar
 
