@@ -21,12 +21,12 @@ from qlorajob.lifecycle import remedies
 
 ROOT = Path(__file__).parent.parent
 _THEN = {
-    Then.FAIL: "The job fails at once",
-    Then.RETRY: "The job is retried, unless this happens twice in a row at the same step",
-    Then.RETRY_ALWAYS: "The job is retried",
-    Then.RETRY_ONCE: "The job is retried once",
-    Then.RESUME: "The job resumes, and this does not count against `maxRetries`",
-    Then.WAIT: "The job waits and shows this reason. It fails if it has not started within `startTimeoutSeconds`",
+    Then.FAIL: "the job fails at once",
+    Then.RETRY: "the job is retried, unless this happens twice in a row at the same step",
+    Then.RETRY_ALWAYS: "the job is retried",
+    Then.RETRY_ONCE: "the job is retried once",
+    Then.RESUME: "the job resumes, and this does not count against `maxRetries`",
+    Then.WAIT: "the job waits and shows this reason. It fails if it has not started within `startTimeoutSeconds`",
 }
 _DEPTH = {
     Depth.ROOT: "",
@@ -96,10 +96,10 @@ def _causes() -> Iterator[str]:
     yield _CAUSES_INTRODUCTION
     for reason, cause in sorted(causes().items()):
         yield f"\n## {reason}\n\n{cause.summary[0].upper()}{cause.summary[1:]}.{_DEPTH[Depth(cause.depth)]}\n"
-        remedy = " The operator first tries [a remedy](healing.md#remedies), if one applies." * (
-            reason in remedies.CURABLE
-        )
-        yield f"- What happens: {_THEN[Then(cause.then)]}.{remedy}"
+        outcome = _THEN[Then(cause.then)]
+        if reason in remedies.CURABLE:
+            outcome = f"The operator tries [a remedy](healing.md#remedies) if one applies. Otherwise, {outcome}"
+        yield f"- What happens: {outcome[0].upper()}{outcome[1:]}."
         yield f"- Fix: {cause.fix}"
         if cause.script_fix:
             yield f"- Fix in your own script: {cause.script_fix}"
