@@ -1,1 +1,1 @@
-"""The built-in trainer: QLoRA on transformers.Trainer, with one code path for GPUs and the CPU."""
+"""The built-in trainer: QLoRA in an explicit loop on Accelerate, for GPUs and the CPU alike. Start at main.py."""

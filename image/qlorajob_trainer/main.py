@@ -9,7 +9,7 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.report import Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import StopRecord
-from qlorajob_trainer import evaluation, report
+from qlorajob_trainer import report
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.distributed.group import exit_now
 from qlorajob_trainer.export import results
@@ -41,23 +41,19 @@ def run(plan: Plan) -> NoReturn:
 def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Report | None:
     """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
     checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
-    runner, objective = ModelRunner(setup), Sft()
+    runner = ModelRunner(setup)
     results.require_possible(setup, runner.model)
-    resumed = checkpointer.load_into(runner.model)
+    resumed, history = checkpointer.load_into(runner.model)
     model = runner.distribute()
-
-    def held_out_loss() -> float | None:
-        return evaluation.mean_loss(model, objective, setup.data.held_out, runner.micro_batches, setup.group)
-
-    meter.start(resumed.history if resumed else History(), runner.choices)  # the evaluation may run out of memory
+    loop = TrainingLoop(setup, model, Sft(), runner.micro_batches)
+    meter.start(history, runner.choices)  # before the evaluation, which may itself run out of memory
     if resumed:
-        model.restore(resumed.state)
+        model.restore(resumed)
     else:
-        meter.start(History(eval_loss_before=held_out_loss()), runner.choices)
+        meter.start(History(eval_loss_before=loop.evaluate()), runner.choices)
     with Trackers(setup.plan, output, setup.scratch) as trackers:
-        loop = TrainingLoop(setup, model, objective, runner.micro_batches, checkpointer, meter, trackers)
-        if not loop.run(resumed.scheduled_steps if resumed else 0):
+        if not loop.run(meter, checkpointer, trackers):
             return None
-    finished = report.build(setup, runner.model, runner.choices, meter, held_out_loss())
+    finished = report.build(setup, runner.model, runner.choices, meter, loop.evaluate())
     results.save_adapter(setup, output, runner.model, model.state().weights, finished)
     return finished

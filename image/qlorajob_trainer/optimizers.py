@@ -28,9 +28,8 @@ def build(model: Any, training: Training) -> torch.optim.Optimizer:
             is_exempt = _BIAS_OR_NORM.search(name) or isinstance(layer, torch.nn.LayerNorm)
             by_decay.setdefault(0.0 if is_exempt else training.weight_decay, []).append(weight)
             if isinstance(layer, torch.nn.Embedding):  # its sparse updates make 8-bit moments unstable
-                bnb.optim.GlobalOptimManager.get_instance().register_module_override(
-                    layer, "weight", {"optim_bits": 32}
-                )
+                manager = bnb.optim.GlobalOptimManager.get_instance()
+                manager.register_module_override(layer, "weight", {"optim_bits": 32})
     groups = [{"params": weights, "weight_decay": decay} for decay, weights in by_decay.items()]
     return _OPTIMIZERS[training.optimizer](groups, lr=training.learning_rate)
 

@@ -14,7 +14,7 @@ from qlorajob_supervisor.protocol.records import ProgressRecord
 _REPORT_EVERY_SECONDS = 1.0
 
 
-class History(Model):
+class History(Model, frozen=False):
     """The training so far, across attempts."""
 
     eval_loss_before: float | None = None
@@ -26,13 +26,11 @@ class History(Model):
 class ProgressMeter:
     def __init__(self, total_steps: int) -> None:
         # Each record repeats all that is known, since the operator may read only the last.
-        self._record = ProgressRecord(total_steps=total_steps)
-        self._total_steps = total_steps
+        self._record, self._total_steps = ProgressRecord(total_steps=total_steps), total_steps
 
     def start(self, history: History, choices: Choices) -> None:
         """Start this attempt's clock. From now on a signal saves a checkpoint, and a remedy may shrink the passes."""
-        self._before, self._losses = history, list(history.losses)
-        self._tokens, self._speeds = 0, list[float]()
+        self.history, self._tokens, self._speeds = history, 0, list[float]()
         self._started_at = self._stepped_at = self._saved_at = time.monotonic()
         self._record = ProgressRecord.from_wire(choices.to_wire())
         channel.send(SavesOnStop())
@@ -40,7 +38,9 @@ class ProgressMeter:
 
     def add_step(self, loss: float, tokens: int) -> None:
         began_at, self._stepped_at = self._stepped_at, time.monotonic()
-        self._losses.append(loss)
+        self.history.losses.append(loss)
+        self.history.tokens += tokens
+        self.history.seconds += self._stepped_at - began_at
         self._tokens += tokens
         self._speeds.append(tokens / (self._stepped_at - began_at))
         if self._stepped_at - self._reported_at >= _REPORT_EVERY_SECONDS:
@@ -57,17 +57,11 @@ class ProgressMeter:
 
     @property
     def steps_done(self) -> int:
-        return len(self._losses)
+        return len(self.history.losses)
 
     @property
     def seconds_since_checkpoint(self) -> float:
         return time.monotonic() - self._saved_at
-
-    @property
-    def history(self) -> History:
-        seconds = self._before.seconds + self._stepped_at - self._started_at
-        update = {"losses": self._losses, "tokens": self._before.tokens + self._tokens, "seconds": seconds}
-        return self._before.model_copy(update=update)
 
     @property
     def median_speed(self) -> float | None:
@@ -79,7 +73,7 @@ class ProgressMeter:
         self._record = dataclasses.replace(
             self._record,
             step=self.steps_done,
-            loss=round(self._losses[-1], 4) if self._losses else None,
+            loss=round(self.history.losses[-1], 4) if self.history.losses else None,
             tokens_per_second=round(self._tokens / seconds) if made else None,
             eta_seconds=round((self._total_steps - self.steps_done) * seconds / made) if made else None,
             **changes,

@@ -12,9 +12,10 @@ from qlorajob_trainer.progress import ProgressMeter
 
 
 def build(setup: Setup, model: Any, choices: Choices, meter: ProgressMeter, eval_loss: float | None) -> Report:
-    plan, group, history, summary = setup.plan, setup.group, meter.history, setup.data.summary
+    plan, group, history = setup.plan, setup.group, meter.history
     return Report(
         **dict(choices),
+        **setup.data.summary.model_dump(include={"rows_read", "rows_truncated", "rows_skipped"}),
         model=setup.base.name,
         model_revision=setup.base.revision,
         world_size=group.world_size,
@@ -28,9 +29,6 @@ def build(setup: Setup, model: Any, choices: Choices, meter: ProgressMeter, eval
         median_tokens_per_second=meter.median_speed,
         peak_memory_bytes=max(group.gather(_peak_memory_bytes(group.device))),
         quantized_bytes_by_rank=group.gather(loading.quantized_bytes(model)),
-        rows_read=summary.rows_read,
-        rows_truncated=summary.rows_truncated,
-        rows_skipped=summary.rows_skipped,
         rows_held_out=len(setup.data.held_out),
         warnings=setup.warnings,
         versions=setup.versions,

@@ -10,7 +10,7 @@ from qlorajob_trainer import optimizers
 from qlorajob_trainer.data.collation import MicroBatch
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.distributed.ddp import DdpModel
-from qlorajob_trainer.distributed.parallel_model import ForwardModule, ParallelModel
+from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.kernels.selection import FastPathSelection
 from qlorajob_trainer.kernels.trial import Trial
@@ -18,48 +18,49 @@ from qlorajob_trainer.models import adapter, blocks, loading
 from qlorajob_trainer.preflight.setup import Setup
 
 
-class ModelRunner:
+class ModelRunner(torch.nn.Module):
+    """The adapted model with its forward pass. It is a module because DDP and DeepSpeed must wrap the whole pass."""
+
     def __init__(self, setup: Setup) -> None:
-        plan, self._setup = setup.plan, setup
-        self.model = adapter.add(
-            loading.load(plan, setup.base, setup.precision.dtype, setup.group.device), plan, setup.base
-        )
+        super().__init__()
+        plan, base, self._setup = setup.plan, setup.base, setup
+        self.model = adapter.add(loading.load(plan, base, setup.precision.dtype, setup.group.device), plan, base)
+        self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
         trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest)
         selection = FastPathSelection(trial, setup.group)
         selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.shards_weights)
-        self._forward, self._sizes = selection.forward, setup.budget.choose(selection.paths)
-        checkpointed = self._sizes.checkpointed_layers
-        self._checkpointing = blocks.ActivationCheckpointing(self.model, checkpointed, selection.patches)
-        selection.keep_dequantised(self._sizes.dequantised_layers)
+        sizes, self._splitter = setup.budget.choose(selection.paths)
+        setup.group.log(str(sizes))
+        self._pass, self._sizes = selection.forward, sizes
+        self._checkpointing = blocks.ActivationCheckpointing(self.model, sizes.checkpointed_layers, selection.patches)
+        selection.keep_dequantised(sizes.dequantised_layers)
         self.choices = Choices(
-            micro_batch_size=self._sizes.splitter.max_examples,
-            micro_batch_tokens=self._sizes.splitter.max_tokens,
+            micro_batch_size=self._splitter.max_examples,
+            micro_batch_tokens=sizes.tokens,
             longest_example_tokens=setup.budget.longest,
-            uncheckpointed_layers=self._sizes.uncheckpointed_layers,
-            estimated_memory_bytes=self._sizes.estimated_bytes,
+            uncheckpointed_layers=sizes.uncheckpointed_layers,
+            estimated_memory_bytes=sizes.estimated_bytes,
             optimisations=selection.used,
             optimisations_dropped=[DroppedOptimisation(name=n, reason=why) for n, why in selection.dropped.items()],
         )
 
     def micro_batches(self, examples: Sequence[Example]) -> list[MicroBatch]:
         """Return this rank's micro-batches of the examples, which are the same on all ranks."""
-        own = self._sizes.splitter.split([len(example.tokens) for example in examples])[self._setup.group.rank]
-        return [self._forward.collate([examples[index] for index in indexes]) for indexes in own]
+        own = self._splitter.split([len(example.tokens) for example in examples])[self._setup.group.rank]
+        return [self._pass.collate([examples[index] for index in indexes]) for indexes in own]
 
-    def log_probs(self, batch: MicroBatch) -> torch.Tensor:
-        self._checkpointing.layers = self._sizes.layers_to_checkpoint(batch.lengths)
-        return self._forward.log_probs(batch)
+    def forward(self, *, batch: MicroBatch) -> torch.Tensor:
+        """Return the log-probabilities of the micro-batch's supervised tokens."""
+        tokens = self._splitter.size_of(batch.lengths)
+        self._checkpointing.layers = self._sizes.layers_to_checkpoint(tokens, max(batch.lengths))
+        return self._pass.log_probs(batch)
 
     def distribute(self) -> ParallelModel:
         """Give the model an optimizer, and wrap both for the plan's strategy. ZeRO-3 shards the weights here."""
-        plan, mixed_precision = self._setup.plan, self._setup.precision.mixed_precision
-        module, optimizer = (
-            ForwardModule(self.model, self.log_probs).train(),
-            optimizers.build(self.model, plan.training),
-        )
+        plan, precision = self._setup.plan, self._setup.precision.mixed_precision
+        optimizer = optimizers.build(self.model.train(), plan.training)
         if not plan.deepspeed:
-            return DdpModel(module, optimizer, plan, mixed_precision)
+            return DdpModel(self, optimizer, plan, precision)
         from qlorajob_trainer.distributed.zero import ZeroModel  # importing DeepSpeed takes seconds and 100 MiB
 
-        fused_layers = linear4bit.fused_layers(self.model)
-        return ZeroModel(module, optimizer, plan, mixed_precision, blocks.of(self.model), fused_layers)
+        return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), linear4bit.fused_layers(self))

@@ -36,7 +36,7 @@ class Operators(TorchDispatchMode):
 def count_a_step(adapted):
     layer = blocks.of(adapted)[0].mlp.up_proj
     inputs, gradient = torch.randn(2, 1, 50, 64, dtype=torch.bfloat16)
-    with Operators() as operators, linear4bit.adapters_cast_once(linear4bit.fused_layers(layer)):
+    with Operators() as operators, linear4bit.adapters_cast_once(layer):
         for _ in range(PASSES):
             with in_process.autocast(adapted, torch.bfloat16):
                 outputs = layer(inputs.detach().requires_grad_())

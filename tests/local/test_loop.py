@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import math
+from collections import OrderedDict
 
 import jsonschema
 import pytest
@@ -18,7 +19,6 @@ from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import main, optimizers, runner
 from qlorajob_trainer.distributed import ddp
 from qlorajob_trainer.distributed.group import ProcessGroup
-from qlorajob_trainer.distributed.parallel_model import ForwardModule
 from qlorajob_trainer.export import results
 from qlorajob_trainer.models import adapter, base_model, blocks
 from qlorajob_trainer.objectives.sft import Sft
@@ -83,10 +83,10 @@ def test_the_report_follows_its_published_schema(one_process):
 
 
 def test_little_memory_means_passes_sized_and_checkpointed_by_their_tokens(train, one_process, monkeypatch):
-    passes, log_probs = [], runner.ModelRunner.log_probs
+    passes, forward = [], runner.ModelRunner.forward
 
     def watched(self, batch):
-        found, before = log_probs(self, batch), len(checkpoints)
+        found, before = forward(self, batch=batch), len(checkpoints)
         passes.extend([(sum(batch.lengths), before)] if torch.is_grad_enabled() else [])
         checkpoints.clear()
         return found
@@ -95,7 +95,7 @@ def test_little_memory_means_passes_sized_and_checkpointed_by_their_tokens(train
     monkeypatch.setattr(
         blocks, "checkpoint", lambda *given, **named: checkpoints.append(1) or checkpoint(*given, **named)
     )
-    monkeypatch.setattr(runner.ModelRunner, "log_probs", watched)
+    monkeypatch.setattr(runner.ModelRunner, "forward", watched)
     # As if a pass of up to 900 tokens fitted when checkpointed, and one of up to 700 without.
     monkeypatch.setattr(budget.fitting, "_fits", lambda _, tokens, __, layers, ___: tokens <= (900 if layers else 700))
     report = train()
@@ -159,10 +159,10 @@ def test_ddp_broadcasts_only_the_adapter(lone_rank, tiny_model, monkeypatch, rec
     adapted, sent = in_process.load(tiny_model), []
     monkeypatch.setattr(dist, "_broadcast_coalesced", lambda _, tensors, *__: sent.extend(tensors))
     monkeypatch.setattr(dist, "broadcast", lambda tensor, _: sent.append(tensor))
-    plan, module = in_process.plan_of(distributed={"pods": 2}), ForwardModule(adapted, lambda ids: adapted(ids).logits)
+    plan, module = in_process.plan_of(distributed={"pods": 2}), torch.nn.Sequential(OrderedDict(model=adapted))
     recwarn.clear()
     wrapped = ddp.DdpModel(module, optimizers.build(adapted, plan.training), plan, "no").module
-    wrapped(batch=torch.ones(1, 4, dtype=torch.long))
+    wrapped(torch.ones(1, 4, dtype=torch.long))
     assert [each.data_ptr() for each in sent] == [each.data_ptr() for each in adapter.trainable(adapted).values()]
     assert not recwarn.list
 

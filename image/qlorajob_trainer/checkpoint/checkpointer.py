@@ -1,6 +1,5 @@
 """Writes and reads checkpoints. Each holds a PEFT adapter, the optimizer's state and the history."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,6 @@ from qlorajob_trainer.storage.output import CHECKPOINT_FILE, OutputWriter
 _OPTIMIZER_FILE = "optimizer.pt"
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    state: TrainingState
-    scheduled_steps: int
-    """The steps made, less those that fp16 skipped."""
-    history: History
-
-
 class Checkpointer:
     """All ranks call it, and only the leader has the output. The pods need no shared disk."""
 
@@ -32,24 +23,22 @@ class Checkpointer:
         self._output, self._group, self._keep = output, group, keep
         self._newest = group.share_folder(output.newest_whole_checkpoint() if output else None, scratch / "resumed")
 
-    def load_into(self, model: Any) -> Checkpoint | None:
+    def load_into(self, model: Any) -> tuple[TrainingState | None, History]:
         """Read the newest checkpoint, if there is one, and put its adapter in the model before that is sharded."""
         self._model = model
         if self._newest is None:
-            return None
+            return None, History()
         adapter.load(model, self._newest)
         weights = {name: weight.detach().to("cpu", copy=True) for name, weight in adapter.trainable(model).items()}
         saved = torch.load(self._newest / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
         manifest = CheckpointManifest.model_validate_json((self._newest / CHECKPOINT_FILE).read_bytes())
-        state = TrainingState(weights, saved["moments"], saved["loss_scale"])
-        return Checkpoint(state, saved["scheduled_steps"], History.model_validate(manifest.history))
+        return TrainingState(weights, **saved), History.model_validate(manifest.history)
 
-    def save(self, checkpoint: Checkpoint) -> None:
+    def save(self, state: TrainingState, history: History) -> None:
         if output := self._output:
-            staged, state, history = output.stage("checkpoint"), checkpoint.state, checkpoint.history
+            staged = output.stage("checkpoint")
             adapter.save(self._model, state.weights, staged)
-            saved = {"moments": state.moments, "scheduled_steps": checkpoint.scheduled_steps}
             with (staged / _OPTIMIZER_FILE).open("wb") as file:  # given a path, torch hides a full disk in an assertion
-                torch.save(saved | {"loss_scale": state.loss_scale}, file)
+                torch.save({name: value for name, value in vars(state).items() if name != "weights"}, file)
             output.commit_checkpoint(staged, len(history.losses), history.to_wire(), self._keep)
         self._group.barrier()

@@ -20,6 +20,8 @@ _FILLER = Example(np.zeros(2, np.int32), np.array([False, True]))
 
 
 class _Tensors:
+    """A dataclass whose tensors move to a device together."""
+
     def to(self, device: torch.device, non_blocking: bool = True) -> Self:
         return type(self)(**send_to_device(vars(self), device, non_blocking))
 

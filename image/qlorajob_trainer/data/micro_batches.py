@@ -60,17 +60,14 @@ class BatchSplitter:
     def _pad(self, share: list[int], lengths: Sequence[int]) -> list[list[int]]:
         """Put examples of like lengths together, which takes the least padding."""
         batches: list[list[int]] = []
-        width = padding = 0
+        width = padding = rows = 0
         for index in share:
             padding += width - lengths[index]
-            if not batches or padding > _MOST_PADDING or len(batches[-1]) >= self._rows_of(width):
+            if not batches or padding > _MOST_PADDING or len(batches[-1]) == rows:
                 batches.append([])
-                width, padding = lengths[index], 0
+                width, padding, rows = lengths[index], 0, min(self.max_examples, self.max_tokens // lengths[index])
             batches[-1].append(index)
         return batches
-
-    def _rows_of(self, width: int) -> int:
-        return min(self.max_examples, self.max_tokens // width)
 
 
 def _deal(longest_first: list[int], lengths: Sequence[int], count: int, room: int) -> list[list[int]]:

@@ -39,6 +39,11 @@ class ProcessGroup:
     def is_leader(self) -> bool:
         return self.rank == 0
 
+    def log(self, message: str) -> None:
+        """Print a message once for all ranks."""
+        if self.is_leader:
+            print(f"qlorajob: {message}")
+
     def sum(self, *values: float) -> list[float]:
         """Add each value up over the ranks."""
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
@@ -70,13 +75,10 @@ class ProcessGroup:
         for name, size in sizes.items():
             path = source / name if self.is_leader else copy / name if receives else Path(os.devnull)
             with path.open("rb" if self.is_leader else "wb") as file:
-                for start in range(0, size, _BLOCK_BYTES):
-                    block = torch.empty(min(_BLOCK_BYTES, size - start), dtype=torch.uint8)
-                    if self.is_leader:
-                        file.readinto(block.numpy())  # type: ignore[attr-defined]
-                    dist.broadcast(block := block.to(self.device), 0)
+                for _ in range(0, size, _BLOCK_BYTES):
+                    dist.broadcast_object_list(block := [file.read(_BLOCK_BYTES) if self.is_leader else b""])
                     if receives:
-                        file.write(block.cpu().numpy())
+                        file.write(block[0])
         self.barrier()
         return source if in_leaders_pod else copy
 

@@ -1,9 +1,6 @@
 """DeepSpeed's ZeRO: the ranks shard the optimizer's state, then the gradients, and at stage 3 the weights too."""
 
-import contextlib
 import copy
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import deepspeed
@@ -16,32 +13,26 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing.memory import GATHERED_BLOCKS
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.distributed.parallel_model import ForwardModule, ParallelModel, TrainingState
+from qlorajob_trainer.distributed.parallel_model import ParallelModel, TrainingState
+
+Modules = list[Any]
 
 _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class ZeroModel(ParallelModel):
-    def __init__(
-        self,
-        module: ForwardModule,
-        optimizer: torch.optim.Optimizer,
-        plan: Plan,
-        mixed_precision: str,
-        blocks: Sequence[Any],
-        fused_layers: Sequence[Any],
-    ) -> None:
+    def __init__(self, module: Any, optimizer: Any, plan: Plan, mixed_precision: str, blocks: Modules, fused: Modules):
+        """`blocks` are the model's transformer blocks, and `fused` its fused 4-bit layers."""
         # DeepSpeed would compile this operator now, and it only serves ranks on the CPU of one host.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         plugin = DeepSpeedPlugin(hf_ds_config=_config(plan, blocks), zero3_init_flag=False)
-        self.accelerator = Accelerator(mixed_precision=mixed_precision, deepspeed_plugin=plugin)
+        super().__init__(module, Accelerator(mixed_precision=mixed_precision, deepspeed_plugin=plugin))
         if self.accelerator.distributed_type != DistributedType.DEEPSPEED:
             raise Diagnosed(Reason.DEPENDENCY_MISMATCH, "accelerate has turned DeepSpeed off")
         # ZeRO-3 gathers a module's weights when the module is called, and a fused layer calls none of its parts.
-        for layer in fused_layers if plan.shards_weights else ():
+        for layer in fused if plan.shards_weights else ():
             for weight in layer.parameters():
                 deepspeed.zero.register_external_parameter(layer, weight)
-        self._weights = {name: weight for name, weight in module.model.named_parameters() if weight.requires_grad}
         self._scales_loss = mixed_precision == "fp16"
         self.module, self.optimizer = self.accelerator.prepare(module, optimizer)
         self._zero = zero = self.module.optimizer
@@ -53,29 +44,23 @@ class ZeroModel(ParallelModel):
             if not plan.shards_weights:
                 utils.lazy_init_hp_params_optimizer_state(zero.bit16_groups[number], shard, zero.optimizer.state)
 
-    def accumulating(self, is_last: bool) -> contextlib.AbstractContextManager[None]:
-        self.accelerator.sync_gradients = is_last
-        return contextlib.nullcontext()
-
-    def clip_and_step(self) -> float:
-        """DeepSpeed has done both at the end of the last backward pass."""
-        return math.inf if self.optimizer.step_was_skipped else float(self.module.get_global_grad_norm())
-
     def state(self) -> TrainingState:
         gather, step = utils.safe_get_full_optimizer_state, self._adam_states[0]["step"]
         return TrainingState(
-            weights={name: utils.safe_get_full_fp32_param(weight).cpu() for name, weight in self._weights.items()},
+            weights={name: utils.safe_get_full_fp32_param(weight).cpu() for name, weight in self.weights.items()},
             moments={
                 name: {"step": step.clone(), **{key: gather(weight, key).cpu() for key in _ADAM_MOMENTS}}
-                for name, weight in self._weights.items()
+                for name, weight in self.weights.items()
             },
+            scheduled_steps=self.scheduled_steps,
             loss_scale=self._zero.cur_scale if self._scales_loss else None,
         )
 
     def restore(self, state: TrainingState) -> None:
+        self.scheduled_steps = state.scheduled_steps
         for adam_state in self._adam_states:
             adam_state["step"].fill_(max((int(each["step"]) for each in state.moments.values()), default=0))
-        for name, weight in self._weights.items():
+        for name, weight in self.weights.items():
             _assign(weight, state.weights[name], None)
             for key in _ADAM_MOMENTS if name in state.moments else ():
                 _assign(weight, state.moments[name][key], key)
@@ -94,7 +79,7 @@ def _assign(weight: Any, value: torch.Tensor, moment: str | None) -> None:
         utils.safe_set_full_optimizer_state(weight, value, moment)
 
 
-def _config(plan: Plan, blocks: Sequence[Any]) -> dict[str, Any]:
+def _config(plan: Plan, blocks: Modules) -> dict[str, Any]:
     """Complete the plan's DeepSpeed config. The loop says where a step ends, so the batch sizes are nominal."""
     config = copy.deepcopy(plan.deepspeed or {})
     config |= {"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 1}

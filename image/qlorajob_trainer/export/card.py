@@ -31,9 +31,7 @@ def write(plan: Plan, report: Report, folder: Path) -> None:
         "Rows": f"{report.rows_read} read, {report.rows_truncated} truncated, {report.rows_skipped} skipped",
         "Held-out loss": "not measured" if before is None else f"{before:.4f} before, {after:.4f} after",
     }
-    table = "\n".join(
-        f"| {name} | <code>{html.escape(fact).translate(_MARKUP)}</code> |" for name, fact in facts.items()
-    )
+    table = "\n".join(f"| {key} | <code>{html.escape(fact).translate(_MARKUP)}</code> |" for key, fact in facts.items())
     introduction = f"# {plan.owner.name}\n\nFine-tuned with QLoRA by qlorajob."
     body = f"{introduction}\n\n| | |\n|---|---|\n{table}\n\n![The loss at each step]({PLOT_FILE})\n"
     ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}").save(folder / CARD_FILE)

@@ -57,11 +57,8 @@ def write(
     for part in (config, config.get("text_config", {})) if sources.unties else ():
         part["tie_word_embeddings"] = False
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
-    for path in (
-        *base.folder.glob("*.py"),
-        *base.folder.glob("generation_config.json"),
-        adapter_folder / card.PLOT_FILE,
-    ):
+    companions = [*base.folder.glob("*.py"), *base.folder.glob("generation_config.json")]
+    for path in (*companions, adapter_folder / card.PLOT_FILE):
         shutil.copyfile(path, folder / path.name)
     base.tokenizer.save_pretrained(folder)
     (folder / card.CARD_FILE).write_text(card.as_merged((adapter_folder / card.CARD_FILE).read_text("utf-8")), "utf-8")

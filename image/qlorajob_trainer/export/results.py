@@ -8,6 +8,7 @@ from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import CompleteRecord
 from qlorajob_trainer.export import card, merge
 from qlorajob_trainer.models import adapter, loading
+from qlorajob_trainer.models.adapter import Weights
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.storage import documents, publish
 from qlorajob_trainer.storage.output import REPORT_FILE, OutputWriter
@@ -19,9 +20,7 @@ def require_possible(setup: Setup, model: Any) -> None:
         merge.require_possible(model, setup.base, loading.skeleton(setup.plan, setup.base))
 
 
-def save_adapter(
-    setup: Setup, output: OutputWriter | None, model: Any, weights: adapter.Weights, report: Report
-) -> None:
+def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights: Weights, report: Report) -> None:
     """Check that the ranks have trained one and the same adapter, and commit it. All ranks must call it."""
     adapter.require_trained(weights)
     sums = setup.group.gather(sum(weight.double().abs().sum().item() for weight in weights.values()))

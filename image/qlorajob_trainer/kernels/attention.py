@@ -72,10 +72,8 @@ def _over_the_row(attend: Callable[..., Tensor]) -> Any:
             raise Unsuitable("the model makes an attention mask of its own")
         if packing.unshared is None:
             return attend(module, query, key, value, packing, **options), None
-        query, key, value = (
-            each.transpose(1, 2).index_select(1, packing.unshared).transpose(1, 2) for each in (query, key, value)
-        )
-        return attend(module, query, key, value, packing, **options).index_select(1, packing.kept), None
+        whole = (each.transpose(1, 2).index_select(1, packing.unshared).transpose(1, 2) for each in (query, key, value))
+        return attend(module, *whole, packing, **options).index_select(1, packing.kept), None
 
     return torch.compiler.disable(attention)  # each pass's lengths would be compiled afresh
 

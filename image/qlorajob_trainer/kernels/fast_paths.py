@@ -47,9 +47,9 @@ def apply(path: FastPath, forward: ForwardPass, trial: Trial, patches: Patches) 
     model = forward.model
     match path:
         case FastPath.CHUNKED_LOSS:
-            return dataclasses.replace(forward, chunked_head=head.ChunkedHead.of(model, trial.logits))
+            return dataclasses.replace(forward, logits="chunked", chunked_head=head.ChunkedHead.of(model, trial.logits))
         case FastPath.SUPERVISED_LOGITS:
-            return dataclasses.replace(forward, skips_unsupervised_logits=True)
+            return dataclasses.replace(forward, logits="supervised")
         case FastPath.FUSED_LOSS:
             assert forward.chunked_head
             fused = dataclasses.replace(forward.chunked_head, cross_entropy=liger.cross_entropy)

@@ -20,12 +20,8 @@ class ForwardPass:
     model: Any
     precision: ComputePrecision
     layout: Layout
-    skips_unsupervised_logits: bool = False
+    logits: Literal["all", "supervised", "chunked"] = "all"
     chunked_head: ChunkedHead | None = None
-
-    @property
-    def logits(self) -> Literal["all", "supervised", "chunked"]:
-        return "chunked" if self.chunked_head else "supervised" if self.skips_unsupervised_logits else "all"
 
     def collate(self, examples: Sequence[Example]) -> MicroBatch:
         """Collate examples into a micro-batch on the model's device."""
@@ -39,7 +35,7 @@ class ForwardPass:
         head = self.model.get_output_embeddings()
         if self.chunked_head:
             return self.chunked_head.log_probs(head, batch, lambda: self.run_model(batch))
-        if self.skips_unsupervised_logits:
+        if self.logits == "supervised":
             with head.register_forward_pre_hook(lambda _, inputs: supervised_rows(inputs[0], batch)[None]):
                 logits = self.run_model(batch)[0]
         else:

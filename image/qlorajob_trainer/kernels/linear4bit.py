@@ -139,10 +139,10 @@ def fused_layers(model: Any) -> list[FusedLoraLinear4bit]:
 
 
 @contextlib.contextmanager
-def adapters_cast_once(layers: list[FusedLoraLinear4bit]) -> Iterator[None]:
+def adapters_cast_once(model: Any) -> Iterator[None]:
     """Cast each adapter to the compute dtype once for all of a step's passes."""
     with Patches() as patches:
-        for layer in layers:
+        for layer in fused_layers(model):
             # DeepSpeed holds an adapter in the compute dtype already, and perhaps only a shard of it.
             if layer.adapter()[0].dtype != layer.base_layer.compute_dtype:
                 patches.set(layer, "cast_adapter", layer.adapter_for_compute())

@@ -91,5 +91,4 @@ class FastPathSelection:
 
     def _drop(self, name: str, reason: str) -> None:
         self.dropped[name] = reason[:_LONGEST_REASON]
-        if self._group.is_leader:
-            print(f"qlorajob: training without {name}, as {reason}")
+        self._group.log(f"training without {name}, as {reason}")

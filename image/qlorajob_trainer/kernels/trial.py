@@ -151,9 +151,8 @@ class Trial:
             self._perturb_adapter(patches, relative=True)
             rounding = self.outcome(self.plain).against(self.expected)
         limits = (vars(each).values() for each in (rounding, _LEAST_TOLERANCE[self._rounds_like], _MOST_TOLERANCE))
-        return Difference(
-            *(min(max(least, _TIMES_THE_ROUNDING * found), most) for found, least, most in zip(*limits, strict=True))
-        )
+        bounded = (min(max(low, _TIMES_THE_ROUNDING * found), high) for found, low, high in zip(*limits, strict=True))
+        return Difference(*bounded)
 
     def _perturb_adapter(self, patches: Patches, relative: bool) -> None:
         """Add noise to the adapter's B. It starts at zero, which hides faults in its path and in A's gradient."""

@@ -27,9 +27,8 @@ def require_targets(model: Any, lora: Lora) -> None:
     wanted = [name for name in (*lora.target_modules, *lora.modules_to_save) if name != "all-linear"]
     if absent := [name for name in wanted if not _matching(name, modules)]:
         known = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
-        raise Diagnosed(
-            Reason.LORA_TARGET_NOT_FOUND, f"the model has no {', '.join(absent)}; its linear layers are {known}"
-        )
+        message = f"the model has no {', '.join(absent)}; its linear layers are {known}"
+        raise Diagnosed(Reason.LORA_TARGET_NOT_FOUND, message)
     quantised = set(linear.values()) - {model.get_output_embeddings()}
     for name in lora.modules_to_save:
         if any(quantised.intersection(module.modules()) for module in _matching(name, modules)):

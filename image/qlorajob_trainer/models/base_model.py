@@ -47,9 +47,8 @@ def inspect(plan: Plan, commit: str | None) -> ModelInfo:
     folder = Path(plan.model)
     if plan.model_is_folder and not (folder / "config.json").is_file():
         # transformers would take the path for a repository, and complain of its form.
-        raise Diagnosed(
-            Reason.MODEL_NOT_FOUND, f"{folder} {'has no config.json' if folder.exists() else 'does not exist'}"
-        )
+        problem = "has no config.json" if folder.exists() else "does not exist"
+        raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{folder} {problem}")
     options = {"revision": commit, "trust_remote_code": plan.trust_remote_code}
     try:
         config = AutoConfig.from_pretrained(plan.model, **options)
@@ -60,9 +59,8 @@ def inspect(plan: Plan, commit: str | None) -> ModelInfo:
         message = "spec.model.trustRemoteCode: the model needs code of its own; read it, then set this to true"
         raise Diagnosed(Reason.INVALID_SPEC, message) from None
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
-        raise Diagnosed(
-            Reason.TOKENIZER_MISCONFIGURED, f"{plan.model} has no tokenizer that the tokenizers library reads"
-        )
+        message = f"{plan.model} has no tokenizer that the tokenizers library reads"
+        raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, message)
     tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
     if tokenizer.eos_token is None and not tokenizer.chat_template:
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import psutil
@@ -12,6 +11,7 @@ import torch
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.passes import PassSizes
 from qlorajob.sizing.shape import ModelShape, UnknownShape, short_rope_length
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data.examples import Data
@@ -27,27 +27,12 @@ _REFUSED_BEYOND = 1.2
 _SAMPLED_EXAMPLES = 20_000
 
 
-@dataclasses.dataclass(frozen=True)
-class PassSizes:
-    """How large the passes are, and what the largest one needs."""
-
-    splitter: BatchSplitter
-    checkpointed_layers: int | None
-    """None stands for all."""
-    uncheckpointed_layers: int | None
-    """None if the model's layers cannot be counted."""
-    layers_to_checkpoint: Callable[[Sequence[int]], int | None]
-    """Gives the number for a pass with examples of these lengths. A smaller pass needs fewer."""
-    dequantised_layers: int = 0
-    estimated_bytes: int | None = None
-
-
 class MemoryBudget:
     def __init__(self, plan: Plan, base: ModelInfo, dtype_bytes: int, data: Data, order: Order, group: ProcessGroup):
         """Measure the free memory, which must be done before the weights are loaded."""
         stored = plan.quantization.model_copy(update={"bits": loading.bits(plan, base)})
         self._plan, self._dtype_bytes = plan.model_copy(update={"quantization": stored}), dtype_bytes
-        self._available, self._group = min(group.gather(_available_bytes(group))), group
+        self._available = min(group.gather(_available_bytes(group)))
         self._short_rope_length = short_rope_length(base.config.get_text_config().to_dict())
         lengths, steps = data.train.lengths, min(order.steps_per_epoch, _SAMPLED_EXAMPLES // order.batch_size + 1)
         self._first_steps = [lengths[order.examples_of(step)].tolist() for step in range(steps)]
@@ -71,43 +56,16 @@ class MemoryBudget:
             message = f"a rank needs {needs}, and has {self._available / 2**30:.1f} GiB; see qlorajob plan"
             raise Diagnosed(reason, message)
 
-    def choose(self, paths: memory.Paths) -> PassSizes:
-        plan, shape = self._plan, self._shape
-        unlimited = BatchSplitter(
-            plan.world_size, sys.maxsize, fitting.most_examples(plan), paths.packed, self._short_rope_length
-        )
-        wanted = max(unlimited.largest_micro_batch(lengths) for lengths in self._first_steps)
-        if shape is None:
-            wanted = min(
-                wanted, self.longest * (plan.training.micro_batch_size or 1), plan.micro_batch_tokens or wanted
-            )
-            splitter = dataclasses.replace(unlimited, max_tokens=max(wanted, self.longest))
-            layers, others = (0, None) if plan.training.gradient_checkpointing == "never" else (None, 0)
-            return PassSizes(splitter, layers, others, lambda _: layers)
-        work = memory.Workload(shape, plan, self._dtype_bytes, paths)
-        fit = fitting.choose(work, wanted, self.longest, self._available)
-        splitter = dataclasses.replace(unlimited, max_tokens=fit.micro_batch_tokens)
-        uncheckpointed = shape.layers - fit.checkpointed_layers
-        most = fit.checkpointed_layers if uncheckpointed else None
-
-        def layers_to_checkpoint(lengths: Sequence[int]) -> int | None:
-            if most == 0 or plan.shards_weights:  # ZeRO-3 needs all passes on all ranks to gather in the same order
-                return most
-            layers = fitting.fewest_checkpointed_layers(work, splitter.size_of(lengths), max(lengths), self._available)
-            return layers if layers < shape.layers else None
-
-        if self._group.is_leader:
-            print(f"qlorajob: {_described(fit, splitter, shape)} of {self._available / 2**30:.1f} GiB")
-        return PassSizes(
-            splitter, most, uncheckpointed, layers_to_checkpoint, fit.dequantised_layers, fit.estimate.peak
-        )
-
-
-def _described(fit: fitting.Fit, splitter: BatchSplitter, shape: ModelShape) -> str:
-    text = f"micro-batches of up to {splitter.max_tokens} tokens and {splitter.max_examples} examples"
-    text += f", up to {fit.checkpointed_layers} of {shape.layers} layers checkpointed"
-    text += f", {fit.dequantised_layers} kept dequantised" if fit.dequantised_layers else ""
-    return f"{text}: about {fit.estimate.peak / 2**30:.1f}"
+    def choose(self, paths: memory.Paths) -> tuple[PassSizes, BatchSplitter]:
+        plan, examples = self._plan, fitting.most_examples(self._plan)
+        unlimited = BatchSplitter(plan.world_size, sys.maxsize, examples, paths.packed, self._short_rope_length)
+        wanted = max(map(unlimited.largest_micro_batch, self._first_steps))
+        if self._shape:
+            work = memory.Workload(self._shape, plan, self._dtype_bytes, paths)
+            sizes = PassSizes.fitted(work, wanted, self.longest, self._available)
+        else:
+            sizes = PassSizes.cautious(plan, wanted, self.longest)
+        return sizes, dataclasses.replace(unlimited, max_tokens=sizes.tokens)
 
 
 def _available_bytes(group: ProcessGroup) -> int:

@@ -27,20 +27,15 @@ _CHECKPOINT_BYTES_PER_NUMBER = 12  # the adapter and Adam's two moments, in fp32
 def library_versions(plan: Plan) -> dict[str, str]:
     """Check and return the versions of the libraries that this job uses. A user's own image may have any."""
     requirements = {each.name: each for each in map(Requirement, metadata.requires("qlorajob") or ())}
-    names = [
-        *_LIBRARIES,
-        *(["deepspeed"] if plan.deepspeed else []),
-        *map(_TRACKERS.__getitem__, plan.training.report_to),
-    ]
+    names = [*_LIBRARIES, *["deepspeed"] * bool(plan.deepspeed), *(_TRACKERS[each] for each in plan.training.report_to)]
     versions = {"qlorajob": metadata.version("qlorajob")}
     for name in names:
         wanted = requirements[name].specifier
         try:
             versions[name] = metadata.version(name)
         except metadata.PackageNotFoundError:
-            raise Diagnosed(
-                Reason.DEPENDENCY_MISMATCH, f"the job needs {name}{wanted}, and it is not installed"
-            ) from None
+            message = f"the job needs {name}{wanted}, and it is not installed"
+            raise Diagnosed(Reason.DEPENDENCY_MISMATCH, message) from None
         if not wanted.contains(versions[name], prereleases=True):
             raise Diagnosed(Reason.DEPENDENCY_MISMATCH, f"the trainer needs {name}{wanted}, not {versions[name]}")
     return versions
@@ -119,16 +114,13 @@ def require_shared(path: Path) -> None:
     deadline = time.monotonic() + _SHARED_WITHIN_SECONDS
     while not path.exists():
         if time.monotonic() > deadline:
-            raise Diagnosed(
-                Reason.VOLUME_UNAVAILABLE, "the pods do not share the output: this one has another disk there"
-            )
+            message = "the pods do not share the output: this one has another disk there"
+            raise Diagnosed(Reason.VOLUME_UNAVAILABLE, message)
         time.sleep(0.5)
 
 
 def _require_space(folder: Path, needed: int, what: str) -> None:
     usage = shutil.disk_usage(folder)
     if usage.total and usage.free < needed:  # some FUSE mounts report no size
-        message = (
-            f"{what} needs at least {needed / 2**20:,.1f} MiB, and {folder} has {usage.free / 2**20:,.1f} MiB free"
-        )
-        raise Diagnosed(Reason.DISK_FULL, message)
+        free = f"{folder} has {usage.free / 2**20:,.1f} MiB free"
+        raise Diagnosed(Reason.DISK_FULL, f"{what} needs at least {needed / 2**20:,.1f} MiB, and {free}")

@@ -67,8 +67,8 @@ def check(plan: Plan) -> Setup:
     budget = MemoryBudget(plan, base, chosen.dtype.itemsize, data, order, group)
     budget.require_room()
     warnings = fitting.small_batch_warnings(plan, float(data.train.lengths.mean()))
-    for warning in warnings if group.is_leader else ():
-        print(f"qlorajob: {warning}")
+    for warning in warnings:
+        group.log(warning)
     return Setup(plan, group, store, base, chosen, data, order, total_steps, budget, warnings, versions, scratch)
 
 

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import boto3
-import boto3.exceptions
-import botocore.config
-import botocore.exceptions
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError
 
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import credentials
 
-_CONFIG = botocore.config.Config(
+_CONFIG = Config(
     retries={"mode": "standard", "max_attempts": 4},
     connect_timeout=10,
     # Servers other than Amazon's often refuse the checksums that boto3 adds by default.
@@ -112,13 +112,9 @@ class S3Store:
         denied = f"check {field}.s3.credentialsSecret and the bucket's policy"
         try:
             yield
-        except (botocore.exceptions.NoCredentialsError, botocore.exceptions.PartialCredentialsError) as error:
+        except (NoCredentialsError, PartialCredentialsError) as error:
             raise Diagnosed(Reason.PERMISSION_DENIED, f"{self._place}: {error}; {denied}") from None
-        except (
-            botocore.exceptions.ClientError,
-            botocore.exceptions.BotoCoreError,
-            boto3.exceptions.Boto3Error,
-        ) as error:
+        except (ClientError, BotoCoreError, Boto3Error) as error:
             # A failed upload wraps the server's answer.
             answer = getattr(error, "response", None) or getattr(error.__context__, "response", None)
             answer = answer if isinstance(answer, dict) else {}

@@ -30,7 +30,7 @@ def one_step(options):
     )
     setup = preflight.check(plan)
     runner, examples = ModelRunner(setup), [setup.data.train[index] for index in range(EXAMPLES)]
-    loop = TrainingLoop(setup, runner.distribute(), Sft(), runner.micro_batches, None, None, None)
+    loop = TrainingLoop(setup, runner.distribute(), Sft(), runner.micro_batches)
 
     def step():
         started = time.perf_counter()
