@@ -1647,19 +1647,19 @@ spec:
                             type: string
                           type: array
                         fix:
-                          description: What to change.
+                          description: Advice on what to change.
                           type: string
                         message:
-                          description: What happened.
+                          description: A description of what happened.
                           type: string
                         node:
                           description: That pod's node.
                           type: string
                         pod:
-                          description: The pod where it began.
+                          description: The pod where the failure began.
                           type: string
                         rank:
-                          description: The global rank where it began.
+                          description: The global rank where the failure began.
                           type: integer
                         reason:
                           description: The root cause, from the list in docs/causes.md.
@@ -1670,8 +1670,8 @@ spec:
                       - fix
                       type: object
                     fromStep:
-                      description: The checkpoint that it resumed from, or 0. Absent
-                        for a script, during set-up, and if it only exports.
+                      description: The checkpoint that it resumed from, or 0. It is
+                        absent for a script, in set-up, and if it only exports.
                       type: integer
                     lastStep:
                       description: The last step that it reported.
@@ -1687,7 +1687,7 @@ spec:
                       description: The most tokens that its ranks put in a micro-batch.
                       type: integer
                     number:
-                      description: Counts from 1.
+                      description: The attempt's number, counted from 1.
                       type: integer
                     podsSeen:
                       description: The indexes of the pods that have existed, until
@@ -1696,7 +1696,8 @@ spec:
                         type: integer
                       type: array
                     queued:
-                      description: It waits for Kueue.
+                      description: Whether the attempt is waiting for Kueue to admit
+                        it.
                       type: boolean
                     remedy:
                       description: What was changed for the next attempt.
@@ -1726,7 +1727,8 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: For `kubectl wait` and GitOps tools.
+                description: The standard conditions, for `kubectl wait` and GitOps
+                  tools.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1734,20 +1736,20 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: Why, in a sentence.
+                      description: The cause, in a sentence.
                       type: string
                     reason:
-                      description: Why, in one word.
+                      description: The cause, in one CamelCase word.
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - "True"
                       - "False"
                       type: string
                     type:
-                      description: Complete, Failed, Finished, Ready, Reconciling,
-                        Stalled or Suspended.
+                      description: 'The condition: Complete, Failed, Finished, Ready,
+                        Reconciling, Stalled or Suspended.'
                       type: string
                   required:
                   - type
@@ -1776,19 +1778,19 @@ spec:
                       type: string
                     type: array
                   fix:
-                    description: What to change.
+                    description: Advice on what to change.
                     type: string
                   message:
-                    description: What happened.
+                    description: A description of what happened.
                     type: string
                   node:
                     description: That pod's node.
                     type: string
                   pod:
-                    description: The pod where it began.
+                    description: The pod where the failure began.
                     type: string
                   rank:
-                    description: The global rank where it began.
+                    description: The global rank where the failure began.
                     type: integer
                   reason:
                     description: The root cause, from the list in docs/causes.md.
@@ -1799,14 +1801,15 @@ spec:
                 - fix
                 type: object
               images:
-                description: Pinned at the first attempt, so that a chart upgrade
-                  cannot alter a retry.
+                description: The images, which are pinned at the first attempt so
+                  that a chart upgrade cannot alter a retry.
                 properties:
                   supervisor:
-                    description: The supervisor is copied from it.
+                    description: The image that the supervisor is copied from.
                     type: string
                   trainer:
-                    description: Used unless `spec.pod.image` is set.
+                    description: The trainer's image, which is used unless `spec.pod.image`
+                      is set.
                     type: string
                 required:
                 - trainer
@@ -1825,7 +1828,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: The fast path.
+                      description: The name of the fast path.
                       type: string
                     reason:
                       description: Why this model or this GPU trains without it.
@@ -1836,7 +1839,8 @@ spec:
                   type: object
                 type: array
               phase:
-                description: Succeeded and Failed are final.
+                description: Where the job is in its life. Succeeded and Failed are
+                  final.
                 enum:
                 - Pending
                 - Running
@@ -1849,19 +1853,20 @@ spec:
                 description: How far the training is.
                 properties:
                   etaSeconds:
-                    description: Time left at this speed.
+                    description: The time that is left at this speed.
                     type: integer
                   loss:
                     description: The last step's mean loss over its supervised tokens.
                     type: number
                   step:
-                    description: Optimizer steps made.
+                    description: The number of optimizer steps made so far.
                     type: integer
                   tokensPerSecond:
-                    description: Over all ranks, without padding.
+                    description: The training's speed over all ranks, without padding.
                     type: integer
                   totalSteps:
-                    description: Steps in all. Unknown for a script.
+                    description: The number of steps in the whole training. It is
+                      unknown for a script.
                     type: integer
                 required:
                 - step
@@ -1874,7 +1879,8 @@ spec:
                   failures.
                 properties:
                   avoidedNodes:
-                    description: Nodes with a bad GPU.
+                    description: The nodes that the pods avoid because they have a
+                      bad GPU.
                     items:
                       type: string
                     type: array
@@ -1903,23 +1909,25 @@ spec:
                 description: The main figures of `report.json`.
                 properties:
                   evalLossAfter:
-                    description: The same with the adapter.
+                    description: The adapted model's loss on the held-out rows.
                     type: number
                   evalLossBefore:
                     description: The base model's loss on the held-out rows.
                     type: number
                   rowsRead:
-                    description: Rows in the dataset.
+                    description: The number of rows in the dataset.
                     type: integer
                   rowsSkipped:
-                    description: Rows left out because nothing in them could be learnt.
+                    description: The number of rows that were left out because nothing
+                      in them could be learnt.
                     type: integer
                   rowsTruncated:
-                    description: Rows cut at the maximum length.
+                    description: The number of rows that were cut at the maximum length.
                     type: integer
                 type: object
               retries:
-                description: Retries counted against `maxRetries` since the last checkpoint.
+                description: The retries that have counted against `maxRetries` since
+                  the last checkpoint.
                 type: integer
             type: object
         required:

@@ -67,17 +67,18 @@ def test_short_examples_are_not_padded_to_a_long_one():
 
 
 @pytest.mark.parametrize(
-    ("config", "available", "gpus", "batch_size"),
+    ("config", "available", "gpus", "batch_size", "fill"),
     [
-        (LLAMA_8B, A10G, 1, 64),
-        (LLAMA_8B, A10G, 4, 128),
-        (LLAMA_70B, H100, 1, 32),
-        (LLAMA_70B, H100, 8, 256),
-        (LLAMA_8B, H100, 2, 512),
+        (LLAMA_8B, A10G, 1, 16, 0.7),  # a step holds one and a half passes, so no split could reach four fifths
+        (LLAMA_8B, A10G, 1, 64, 0.8),
+        (LLAMA_8B, A10G, 4, 128, 0.8),
+        (LLAMA_70B, H100, 1, 32, 0.8),
+        (LLAMA_70B, H100, 8, 256, 0.8),
+        (LLAMA_8B, H100, 2, 512, 0.8),
     ],
-    ids=["8B, an A10G", "8B, four A10Gs", "70B, an H100", "70B, eight H100s", "8B, two H100s"],
+    ids=["the default batch", "8B, an A10G", "8B, four A10Gs", "70B, an H100", "70B, eight H100s", "8B, two H100s"],
 )
-def test_passes_are_four_fifths_full_where_the_step_has_the_tokens(config, available, gpus, batch_size):
+def test_passes_are_four_fifths_full_where_the_step_has_the_tokens(config, available, gpus, batch_size, fill):
     work = work_of(config, training={"batchSize": batch_size}, distributed={"gpusPerPod": gpus})
     fit, steps = fitting.choose(work, 10**6, LONGEST, available), ordinary_steps(batch_size)
     splitter = BatchSplitter(gpus, fit.micro_batch_tokens, fitting.most_examples(work.plan), True)
@@ -85,7 +86,7 @@ def test_passes_are_four_fifths_full_where_the_step_has_the_tokens(config, avail
     fewest = sum(math.ceil(sum(lengths) / gpus / fit.micro_batch_tokens) for lengths in steps)
     tokens = np.sum(steps) / gpus / passes
     print(f"{tokens:.0f} of {fit.micro_batch_tokens} tokens a pass, in {passes} passes where {fewest} is the least")
-    assert (fit.fits, tokens >= 0.8 * fit.micro_batch_tokens, passes <= 1.02 * fewest) == (True, True, True)
+    assert (fit.fits, tokens >= fill * fit.micro_batch_tokens, passes <= 1.02 * fewest) == (True, True, True)
 
 
 def test_a_pass_is_checkpointed_by_its_own_size():

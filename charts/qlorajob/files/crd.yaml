@@ -1454,7 +1454,7 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
-                description: Succeeded and Failed are final.
+                description: Where the job is in its life. Succeeded and Failed are final.
               reason:
                 type: string
                 description: Why the job is waiting, restarting or failed.
@@ -1462,23 +1462,23 @@ spec:
                 type: string
                 description: The job's state in a sentence.
               conditions:
-                description: For `kubectl wait` and GitOps tools.
+                description: The standard conditions, for `kubectl wait` and GitOps tools.
                 items:
                   properties:
                     type:
-                      description: Complete, Failed, Finished, Ready, Reconciling, Stalled or Suspended.
+                      description: 'The condition: Complete, Failed, Finished, Ready, Reconciling, Stalled or Suspended.'
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
                       type: string
                     reason:
-                      description: Why, in one word.
+                      description: The cause, in one CamelCase word.
                       type: string
                     message:
-                      description: Why, in a sentence.
+                      description: The cause, in a sentence.
                       type: string
                     lastTransitionTime:
                       description: When its status last changed.
@@ -1495,20 +1495,20 @@ spec:
               progress:
                 properties:
                   step:
-                    description: Optimizer steps made.
+                    description: The number of optimizer steps made so far.
                     type: integer
                   totalSteps:
                     type: integer
-                    description: Steps in all. Unknown for a script.
+                    description: The number of steps in the whole training. It is unknown for a script.
                   loss:
                     type: number
                     description: The last step's mean loss over its supervised tokens.
                   tokensPerSecond:
                     type: integer
-                    description: Over all ranks, without padding.
+                    description: The training's speed over all ranks, without padding.
                   etaSeconds:
                     type: integer
-                    description: Time left at this speed.
+                    description: The time that is left at this speed.
                 required:
                 - step
                 type: object
@@ -1520,16 +1520,16 @@ spec:
                     description: The base model's loss on the held-out rows.
                   evalLossAfter:
                     type: number
-                    description: The same with the adapter.
+                    description: The adapted model's loss on the held-out rows.
                   rowsRead:
                     type: integer
-                    description: Rows in the dataset.
+                    description: The number of rows in the dataset.
                   rowsTruncated:
                     type: integer
-                    description: Rows cut at the maximum length.
+                    description: The number of rows that were cut at the maximum length.
                   rowsSkipped:
                     type: integer
-                    description: Rows left out because nothing in them could be learnt.
+                    description: The number of rows that were left out because nothing in them could be learnt.
                 type: object
                 description: The main figures of `report.json`.
               failure:
@@ -1538,20 +1538,20 @@ spec:
                     description: The root cause, from the list in docs/causes.md.
                     type: string
                   message:
-                    description: What happened.
+                    description: A description of what happened.
                     type: string
                   fix:
-                    description: What to change.
+                    description: Advice on what to change.
                     type: string
                   pod:
                     type: string
-                    description: The pod where it began.
+                    description: The pod where the failure began.
                   node:
                     type: string
                     description: That pod's node.
                   rank:
                     type: integer
-                    description: The global rank where it began.
+                    description: The global rank where the failure began.
                   evidence:
                     description: A few log lines, with credentials redacted.
                     items:
@@ -1571,7 +1571,7 @@ spec:
                 items:
                   properties:
                     number:
-                      description: Counts from 1.
+                      description: The attempt's number, counted from 1.
                       type: integer
                     startTime:
                       description: When its objects were due to be created, or when Kueue admitted it.
@@ -1583,7 +1583,7 @@ spec:
                       description: When all its pods were first seen running.
                     queued:
                       type: boolean
-                      description: It waits for Kueue.
+                      description: Whether the attempt is waiting for Kueue to admit it.
                     stoppedFor:
                       enum:
                       - Suspended
@@ -1602,8 +1602,8 @@ spec:
                       type: array
                     fromStep:
                       type: integer
-                      description: The checkpoint that it resumed from, or 0. Absent for a script, during set-up, and if it
-                        only exports.
+                      description: The checkpoint that it resumed from, or 0. It is absent for a script, in set-up, and if
+                        it only exports.
                     lastStep:
                       type: integer
                       description: The last step that it reported.
@@ -1628,20 +1628,20 @@ spec:
                           description: The root cause, from the list in docs/causes.md.
                           type: string
                         message:
-                          description: What happened.
+                          description: A description of what happened.
                           type: string
                         fix:
-                          description: What to change.
+                          description: Advice on what to change.
                           type: string
                         pod:
                           type: string
-                          description: The pod where it began.
+                          description: The pod where the failure began.
                         node:
                           type: string
                           description: That pod's node.
                         rank:
                           type: integer
-                          description: The global rank where it began.
+                          description: The global rank where the failure began.
                         evidence:
                           description: A few log lines, with credentials redacted.
                           items:
@@ -1660,7 +1660,7 @@ spec:
                 type: array
               retries:
                 type: integer
-                description: Retries counted against `maxRetries` since the last checkpoint.
+                description: The retries that have counted against `maxRetries` since the last checkpoint.
               activeSeconds:
                 type: integer
                 description: The time of the attempts that have ended, for `activeDeadlineSeconds`.
@@ -1685,7 +1685,7 @@ spec:
                     type: string
                     description: The size of `/dev/shm`, in place of the spec's unless that is larger.
                   avoidedNodes:
-                    description: Nodes with a bad GPU.
+                    description: The nodes that the pods avoid because they have a bad GPU.
                     items:
                       type: string
                     type: array
@@ -1705,7 +1705,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: The fast path.
+                      description: The name of the fast path.
                       type: string
                     reason:
                       description: Why this model or this GPU trains without it.
@@ -1719,15 +1719,15 @@ spec:
               images:
                 properties:
                   trainer:
-                    description: Used unless `spec.pod.image` is set.
+                    description: The trainer's image, which is used unless `spec.pod.image` is set.
                     type: string
                   supervisor:
-                    description: The supervisor is copied from it.
+                    description: The image that the supervisor is copied from.
                     type: string
                 required:
                 - trainer
                 - supervisor
                 type: object
-                description: Pinned at the first attempt, so that a chart upgrade cannot alter a retry.
+                description: The images, which are pinned at the first attempt so that a chart upgrade cannot alter a retry.
             type: object
             default: {}

@@ -1,4 +1,4 @@
-"""What the operator reports."""
+"""The status that the operator writes on a QLoraJob."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -20,69 +20,69 @@ class Phase(StrEnum):
 
 class Condition(Model):
     type: str
-    """Complete, Failed, Finished, Ready, Reconciling, Stalled or Suspended."""
+    """The condition: Complete, Failed, Finished, Ready, Reconciling, Stalled or Suspended."""
     status: Literal["True", "False"]
-    """Whether it holds."""
+    """Whether the condition holds."""
     reason: str
-    """Why, in one word."""
+    """The cause, in one CamelCase word."""
     message: str
-    """Why, in a sentence."""
+    """The cause, in a sentence."""
     last_transition_time: datetime
     """When its status last changed."""
 
 
 class Progress(Model):
     step: int
-    """Optimizer steps made."""
+    """The number of optimizer steps made so far."""
     total_steps: int | None = None
-    """Steps in all. Unknown for a script."""
+    """The number of steps in the whole training. It is unknown for a script."""
     loss: float | None = None
     """The last step's mean loss over its supervised tokens."""
     tokens_per_second: int | None = None
-    """Over all ranks, without padding."""
+    """The training's speed over all ranks, without padding."""
     eta_seconds: int | None = None
-    """Time left at this speed."""
+    """The time that is left at this speed."""
 
 
 class Result(Model):
     eval_loss_before: float | None = None
     """The base model's loss on the held-out rows."""
     eval_loss_after: float | None = None
-    """The same with the adapter."""
+    """The adapted model's loss on the held-out rows."""
     rows_read: int | None = None
-    """Rows in the dataset."""
+    """The number of rows in the dataset."""
     rows_truncated: int | None = None
-    """Rows cut at the maximum length."""
+    """The number of rows that were cut at the maximum length."""
     rows_skipped: int | None = None
-    """Rows left out because nothing in them could be learnt."""
+    """The number of rows that were left out because nothing in them could be learnt."""
 
 
 class Failure(Model):
     reason: str
     """The root cause, from the list in docs/causes.md."""
     message: str
-    """What happened."""
+    """A description of what happened."""
     fix: str
-    """What to change."""
+    """Advice on what to change."""
     pod: str | None = None
-    """The pod where it began."""
+    """The pod where the failure began."""
     node: str | None = None
     """That pod's node."""
     rank: int | None = None
-    """The global rank where it began."""
+    """The global rank where the failure began."""
     evidence: list[str] = []
     """A few log lines, with credentials redacted."""
 
 
 class Attempt(Model):
     number: int
-    """Counts from 1."""
+    """The attempt's number, counted from 1."""
     start_time: datetime
     """When its objects were due to be created, or when Kueue admitted it."""
     running_time: datetime | None = None
     """When all its pods were first seen running."""
     queued: bool | None = None
-    """It waits for Kueue."""
+    """Whether the attempt is waiting for Kueue to admit it."""
     stopped_for: Literal["Suspended", "DeadlineExceeded"] | None = None
     """Why the operator has asked it to save and stop."""
     end_time: datetime | None = None
@@ -90,7 +90,7 @@ class Attempt(Model):
     pods_seen: list[int] = []
     """The indexes of the pods that have existed, until it ends. One that goes missing was taken away."""
     from_step: int | None = None
-    """The checkpoint that it resumed from, or 0. Absent for a script, during set-up, and if it only exports."""
+    """The checkpoint that it resumed from, or 0. It is absent for a script, in set-up, and if it only exports."""
     last_step: int | None = None
     """The last step that it reported."""
     checkpoint_step: int | None = None
@@ -121,34 +121,34 @@ class Remedies(Model):
     shared_memory: str | None = None
     """The size of `/dev/shm`, in place of the spec's unless that is larger."""
     avoided_nodes: list[str] = []
-    """Nodes with a bad GPU."""
+    """The nodes that the pods avoid because they have a bad GPU."""
 
 
 class DroppedOptimisation(Model):
     name: str
-    """The fast path."""
+    """The name of the fast path."""
     reason: str
     """Why this model or this GPU trains without it."""
 
 
 class Images(Model):
     trainer: str
-    """Used unless `spec.pod.image` is set."""
+    """The trainer's image, which is used unless `spec.pod.image` is set."""
     supervisor: str
-    """The supervisor is copied from it."""
+    """The image that the supervisor is copied from."""
 
 
 class Status(Model):
     observed_generation: int = -1
     """The generation of the spec that this status answers."""
     phase: Phase | None = None
-    """Succeeded and Failed are final."""
+    """Where the job is in its life. Succeeded and Failed are final."""
     reason: str | None = None
     """Why the job is waiting, restarting or failed."""
     message: str | None = None
     """The job's state in a sentence."""
     conditions: list[Condition] = []
-    """For `kubectl wait` and GitOps tools."""
+    """The standard conditions, for `kubectl wait` and GitOps tools."""
     progress: Progress | None = None
     """How far the training is."""
     result: Result | None = None
@@ -160,7 +160,7 @@ class Status(Model):
     attempts: list[Attempt] = []
     """The last ten attempts."""
     retries: int | None = None
-    """Retries counted against `maxRetries` since the last checkpoint."""
+    """The retries that have counted against `maxRetries` since the last checkpoint."""
     active_seconds: int | None = None
     """The time of the attempts that have ended, for `activeDeadlineSeconds`."""
     remedies: Remedies | None = None
@@ -170,7 +170,7 @@ class Status(Model):
     optimisations_dropped: list[DroppedOptimisation] | None = None
     """The fast paths that the trainer has tried and left out. The result is the same without them."""
     images: Images | None = None
-    """Pinned at the first attempt, so that a chart upgrade cannot alter a retry."""
+    """The images, which are pinned at the first attempt so that a chart upgrade cannot alter a retry."""
 
     def changed(self, **changes: Any) -> "Status":
         return self.model_copy(update=changes)
