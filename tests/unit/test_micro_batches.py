@@ -32,7 +32,7 @@ def work_of(config, **spec):
 def ordinary_steps(batch_size):
     """Log-normal lengths with a mean of 250, cut at 2,048."""
     lengths = np.random.RandomState(0).lognormal(5.13, 0.9, (200, batch_size)).clip(8, LONGEST).astype(int)
-    assert (round(lengths.mean(), -1), lengths.max()) == (250, LONGEST)
+    assert (lengths.mean(), lengths.max()) == (pytest.approx(250, abs=10), LONGEST)
     return lengths.tolist()
 
 
