@@ -92,7 +92,8 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
-                    description: 'Where downloads are kept: `pvc://CLAIM/PATH` or `file:///PATH`. Unset: the pod''s own disk.'
+                    description: 'Where downloads are kept: `pvc://CLAIM/PATH` or `file:///PATH`. By default they go to the
+                      pod''s own disk.'
                   chatTemplate:
                     maxLength: 32768
                     minLength: 1
@@ -191,14 +192,14 @@ spec:
                     maxLength: 64
                     pattern: ^\w[\w -]*$
                     type: string
-                    description: 'The text encoding of the files, by its Python name, such as `utf-8` or `cp1251`. Unset:
-                      it is detected.'
+                    description: The files' text encoding, by its Python name, such as `utf-8` or `cp1251`. By default it
+                      is detected.
                   split:
                     maxLength: 64
                     pattern: ^\w+$
                     type: string
-                    description: 'Of a folder, read the files with this word in their path. Unset: `train`, or all but test
-                      and validation.'
+                    description: Selects a folder's files by a word in their path. The default is `train`, or all but test
+                      and validation.
                   evalFraction:
                     default: 0.05
                     description: 'The share of rows held out to measure the loss before and after. 0: no evaluation.'
@@ -220,14 +221,15 @@ spec:
                         type: string
                     required: *id001
                     type: object
-                    description: 'A token for the hub, or a bearer token for HTTPS. Unset: for the hub, the model''s.'
+                    description: A token for the hub, or a bearer token for HTTPS. For the hub, the default is the model's
+                      token.
                   s3:
                     properties:
                       endpoint:
                         maxLength: 256
                         pattern: ^https?://[^\s@]+$
                         type: string
-                        description: 'The server''s URL. Unset: Amazon''s.'
+                        description: The server's URL. By default it is Amazon's.
                       region:
                         maxLength: 64
                         pattern: ^[-a-zA-Z0-9]+$
@@ -237,8 +239,8 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: 'A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Unset: the pod''s
-                          own identity.'
+                        description: A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default the
+                          pod's identity is used.
                     type: object
                     description: How to reach an `s3://` URI.
                 required:
@@ -266,7 +268,7 @@ spec:
                         maxLength: 256
                         pattern: ^https?://[^\s@]+$
                         type: string
-                        description: 'The server''s URL. Unset: Amazon''s.'
+                        description: The server's URL. By default it is Amazon's.
                       region:
                         maxLength: 64
                         pattern: ^[-a-zA-Z0-9]+$
@@ -276,8 +278,8 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
-                        description: 'A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Unset: the pod''s
-                          own identity.'
+                        description: A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default the
+                          pod's identity is used.
                     type: object
                     description: How to reach an `s3://` URI.
                   merge:
@@ -313,14 +315,14 @@ spec:
                               type: string
                           required: *id001
                           type: object
-                          description: 'A token that may write to the hub. Unset: the model''s.'
+                          description: A token that may write to the hub. The default is the model's token.
                         s3:
                           properties:
                             endpoint:
                               maxLength: 256
                               pattern: ^https?://[^\s@]+$
                               type: string
-                              description: 'The server''s URL. Unset: Amazon''s.'
+                              description: The server's URL. By default it is Amazon's.
                             region:
                               maxLength: 64
                               pattern: ^[-a-zA-Z0-9]+$
@@ -330,8 +332,8 @@ spec:
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
-                              description: 'A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Unset:
-                                the pod''s own identity.'
+                              description: A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default
+                                the pod's identity is used.
                           type: object
                           description: How to reach an `s3://` URI.
                       required:

@@ -182,8 +182,8 @@ spec:
                         type: string
                     type: object
                   encoding:
-                    description: 'The text encoding of the files, by its Python name,
-                      such as `utf-8` or `cp1251`. Unset: it is detected.'
+                    description: The files' text encoding, by its Python name, such
+                      as `utf-8` or `cp1251`. By default it is detected.
                     maxLength: 64
                     pattern: ^\w[\w -]*$
                     type: string
@@ -210,13 +210,14 @@ spec:
                     description: How to reach an `s3://` URI.
                     properties:
                       credentialsSecret:
-                        description: 'A Secret with the keys `AWS_ACCESS_KEY_ID` and
-                          `AWS_SECRET_ACCESS_KEY`. Unset: the pod''s own identity.'
+                        description: A Secret with the keys `AWS_ACCESS_KEY_ID` and
+                          `AWS_SECRET_ACCESS_KEY`. By default the pod's identity is
+                          used.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       endpoint:
-                        description: 'The server''s URL. Unset: Amazon''s.'
+                        description: The server's URL. By default it is Amazon's.
                         maxLength: 256
                         pattern: ^https?://[^\s@]+$
                         type: string
@@ -227,14 +228,14 @@ spec:
                         type: string
                     type: object
                   split:
-                    description: 'Of a folder, read the files with this word in their
-                      path. Unset: `train`, or all but test and validation.'
+                    description: Selects a folder's files by a word in their path.
+                      The default is `train`, or all but test and validation.
                     maxLength: 64
                     pattern: ^\w+$
                     type: string
                   tokenSecret:
-                    description: 'A token for the hub, or a bearer token for HTTPS.
-                      Unset: for the hub, the model''s.'
+                    description: A token for the hub, or a bearer token for HTTPS.
+                      For the hub, the default is the model's token.
                     properties:
                       key:
                         default: token
@@ -448,7 +449,7 @@ spec:
                 properties:
                   cache:
                     description: 'Where downloads are kept: `pvc://CLAIM/PATH` or
-                      `file:///PATH`. Unset: the pod''s own disk.'
+                      `file:///PATH`. By default they go to the pod''s own disk.'
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -519,14 +520,14 @@ spec:
                           description: How to reach an `s3://` URI.
                           properties:
                             credentialsSecret:
-                              description: 'A Secret with the keys `AWS_ACCESS_KEY_ID`
-                                and `AWS_SECRET_ACCESS_KEY`. Unset: the pod''s own
-                                identity.'
+                              description: A Secret with the keys `AWS_ACCESS_KEY_ID`
+                                and `AWS_SECRET_ACCESS_KEY`. By default the pod's
+                                identity is used.
                               maxLength: 253
                               pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                               type: string
                             endpoint:
-                              description: 'The server''s URL. Unset: Amazon''s.'
+                              description: The server's URL. By default it is Amazon's.
                               maxLength: 256
                               pattern: ^https?://[^\s@]+$
                               type: string
@@ -537,8 +538,8 @@ spec:
                               type: string
                           type: object
                         tokenSecret:
-                          description: 'A token that may write to the hub. Unset:
-                            the model''s.'
+                          description: A token that may write to the hub. The default
+                            is the model's token.
                           properties:
                             key:
                               default: token
@@ -574,13 +575,14 @@ spec:
                     description: How to reach an `s3://` URI.
                     properties:
                       credentialsSecret:
-                        description: 'A Secret with the keys `AWS_ACCESS_KEY_ID` and
-                          `AWS_SECRET_ACCESS_KEY`. Unset: the pod''s own identity.'
+                        description: A Secret with the keys `AWS_ACCESS_KEY_ID` and
+                          `AWS_SECRET_ACCESS_KEY`. By default the pod's identity is
+                          used.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                         type: string
                       endpoint:
-                        description: 'The server''s URL. Unset: Amazon''s.'
+                        description: The server's URL. By default it is Amazon's.
                         maxLength: 256
                         pattern: ^https?://[^\s@]+$
                         type: string

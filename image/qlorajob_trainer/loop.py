@@ -63,8 +63,8 @@ class TrainingLoop:
 
     def train_step(self, examples: Sequence[Example], learning_rate: float) -> tuple[float, float]:
         """Make one optimizer step. Return this rank's part of its loss, and the gradient norm."""
-        accelerator, module, optimizer = self.model.accelerator, self.model.module, self.model.optimizer
-        training = self.setup.plan.training
+        model = self.model
+        accelerator, module, optimizer = model.accelerator, model.module, model.optimizer
         for group in optimizer.param_groups:
             group["lr"] = learning_rate
         batches, denominator, losses = self.micro_batches(examples), self.objective.denominator(examples), []
@@ -76,11 +76,11 @@ class TrainingLoop:
                     accelerator.backward(loss * self.setup.group.world_size)  # undoes the averaging over ranks
                 losses.append(loss.detach())
         # DeepSpeed has clipped and stepped within the last backward pass, and only reports the norm here.
-        norm = accelerator.clip_grad_norm_(self.model.weights.values(), training.max_grad_norm or math.inf)
+        norm = accelerator.clip_grad_norm_(model.weights.values(), self.setup.plan.training.max_grad_norm or math.inf)
         optimizer.step()
         optimizer.zero_grad()
         grad_norm = math.inf if optimizer.step_was_skipped else float(norm)
-        self.model.scheduled_steps += math.isfinite(grad_norm)  # fused AdamW skips a step unseen by accelerate
+        model.scheduled_steps += math.isfinite(grad_norm)  # fused AdamW skips a step unseen by accelerate
         return float(sum(losses)), grad_norm
 
     def evaluate(self) -> float | None:

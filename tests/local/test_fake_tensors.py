@@ -89,7 +89,9 @@ def watch_a_pass(config, implementation, logits="chunked", checkpointed=0):
     adapted = fake_model(config, implementation, mode)
     blocks.ActivationCheckpointing(adapted, checkpointed, Patches())
     loss = head.ChunkedHead(cap=getattr(config, "final_logit_softcapping", None)) if logits == "chunked" else None
-    forward = ForwardPass(adapted, precision.BF16, "padded" if implementation == "eager" else "packed", logits, loss)
+    forward = ForwardPass(
+        adapted, precision.BY_NAME["bf16"], "padded" if implementation == "eager" else "packed", logits, loss
+    )
     batch = forward.collate([in_process.example(seed, length) for seed, length in enumerate(LENGTHS)])
     batch = type(batch)(**tree_map_only(torch.Tensor, mode.from_tensor, vars(batch)))
     with mode, Watcher(adapted.parameters()) as watcher:

@@ -39,7 +39,7 @@ def run_released(release, training, tmp_path, monkeypatch):
         if supervisor == "released":
             for module in (process_pod, runner):
                 monkeypatch.setattr(module, "SUPERVISOR_FOLDER", release / "image/qlorajob_supervisor")
-        job = training(tmp_path / "out", pod={"env": variables}, **spec)
+        job = training(tmp_path / "out", **{"pod": {"env": variables}} | spec)
         return runner.Runner(job, {}, on_status, lambda _, line: print(line)).run()
 
     return run
@@ -91,3 +91,9 @@ def test_a_released_trainer_refuses_a_newer_setting_by_name(run_released, superv
     status = run_released(supervisor, training={"compile": True}, failurePolicy={"maxRetries": 3})
     assert (status.phase, status.failure.reason, status.attempt) == ("Failed", "ImageTooOld", 1)
     assert status.failure.message.endswith("does not know these settings or their values: training.compile.")
+
+
+def test_todays_trainer_runs_under_a_pinned_supervisor(run_released, tmp_path):
+    status = run_released("released", pod={"env": []})
+    assert (status.phase, status.progress.step, status.result.rows_read) == ("Succeeded", 6, 160)
+    assert "microBatchTokens" in jobs.report_in(tmp_path / "out")

@@ -61,3 +61,36 @@ def test_under_zero3_a_rank_holds_a_few_blocks_beside_its_shard(
     peaks = [json.loads((tmp_path / f"gathered-{rank}").read_text()) / block for rank in range(2)]
     print(f"At most {max(peaks):.1f} of {layers} blocks were gathered at once.")
     assert 0.2 < min(peaks) <= max(peaks) <= memory.GATHERED_BLOCKS + 1
+
+
+@pytest.mark.parametrize(
+    ("strategy", "lora", "settings", "tolerance"),
+    [
+        ("zero3", {"modulesToSave": ["lm_head", "norm"]}, {"weightDecay": 0.1, "maxGradNorm": 0.0}, 1e-3),
+        long("zero1", {}, {"maxGradNorm": 0.0}, 1e-3),
+        long("zero2", {}, {"maxGradNorm": 0.01, "precision": "bf16"}, 3e-2),
+        long("zero3", {}, {"maxGradNorm": 0.01, "precision": "bf16"}, 3e-2),
+    ],
+)
+def test_other_settings_and_idle_passes_give_ddps_losses(
+    training, tiny_model, tmp_path, strategy, lora, settings, tolerance
+):
+    """Three examples in passes of one leave a rank idle in each step."""
+    settings = settings | {"epochs": None, "maxSteps": 4, "batchSize": 3, "microBatchSize": 1}
+    for name, distributed in (("ddp", {}), ("zero", {"processesPerPod": 2, "strategy": strategy})):
+        job = training(
+            tmp_path / name,
+            lora=lora,
+            failurePolicy={"stallTimeoutSeconds": 60},
+            training=settings,
+            distributed=distributed,
+        )
+        assert jobs.run(jobs.merged(job, {"spec": {"output": {"merge": True}}}), tmp_path)["phase"] == "Succeeded"
+    report, expected = jobs.report_in(tmp_path / "zero"), jobs.report_in(tmp_path / "ddp")
+    for key in ("losses", "evalLossAfter"):
+        assert report[key] == pytest.approx(expected[key], abs=tolerance)
+    merged, adapted = (
+        models.logits_of(tmp_path / "zero/merged"),
+        models.logits_of(tiny_model, tmp_path / "zero/adapter"),
+    )
+    assert merged.allclose(adapted, atol=tolerance)

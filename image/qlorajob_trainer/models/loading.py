@@ -5,6 +5,7 @@ from typing import Any
 import bitsandbytes as bnb
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig, set_seed
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
@@ -14,6 +15,7 @@ from qlorajob_trainer.models.base_model import ModelInfo
 
 def skeleton(plan: Plan, base: ModelInfo) -> Any:
     """Build the model's layers without their weights."""
+    unset_hf_deepspeed_config()  # after ZeRO-3, transformers would shard it, and wait for ranks that have left
     try:
         with torch.device("meta"):
             return _auto_class(base).from_config(base.config, trust_remote_code=plan.trust_remote_code)

@@ -25,9 +25,8 @@ class ComputePrecision:
         return torch.autocast(device.type, self.dtype, enabled=self.dtype != torch.float32)
 
 
-BF16, FP16 = ComputePrecision("bf16", torch.bfloat16), ComputePrecision("fp16", torch.float16)
-FP32 = ComputePrecision("fp32", torch.float32)
-BY_NAME = {each.name: each for each in (BF16, FP16, FP32)}
+_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+BY_NAME = {name: ComputePrecision(name, dtype) for name, dtype in _DTYPES.items()}
 
 
 def gpu_has_bf16(device: torch.device) -> bool | None:
@@ -41,6 +40,5 @@ def choose(wanted: str, model_type: str, has_bf16: bool | None) -> ComputePrecis
         raise Diagnosed(Reason.PRECISION_UNSUPPORTED, "this GPU has no bf16")
     if wanted == "fp16" and overflows:
         raise Diagnosed(Reason.PRECISION_UNSUPPORTED, f"{model_type} models overflow in fp16")
-    if wanted != "auto":
-        return BY_NAME[wanted]
-    return BF16 if has_bf16 else FP32 if has_bf16 is None or overflows else FP16
+    automatic = "bf16" if has_bf16 else "fp32" if has_bf16 is None or overflows else "fp16"
+    return BY_NAME[automatic if wanted == "auto" else wanted]

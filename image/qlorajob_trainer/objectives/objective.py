@@ -12,8 +12,7 @@ from qlorajob_trainer.data.masks import Example
 class Objective(Protocol):
     """Turns token log-probabilities into a loss.
 
-    A step's loss is the sum over all ranks' micro-batches, divided by the step's denominator. It therefore does not
-    depend on how the step is split.
+    A step's loss is the sum over all micro-batches divided by the step's denominator, so no split can change it.
     """
 
     def denominator(self, examples: Sequence[Example]) -> int:

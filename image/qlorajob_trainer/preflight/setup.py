@@ -36,8 +36,7 @@ class Setup:
 
     plan: Plan
     group: ProcessGroup
-    store: Store | None
-    """Where the output is. Only the leader has it."""
+    store: Store | None  # only the leader has the output
     base: ModelInfo
     precision: ComputePrecision
     data: Data

@@ -39,11 +39,11 @@ class SecretKey(Input):
 
 class S3(Input):
     endpoint: Annotated[str, Field(max_length=256, pattern=r"^https?://[^\s@]+$")] | None = None
-    """The server's URL. Unset: Amazon's."""
+    """The server's URL. By default it is Amazon's."""
     region: Annotated[str, Field(max_length=64, pattern=r"^[-a-zA-Z0-9]+$")] | None = None
     """The bucket's region."""
     credentials_secret: ObjectName | None = None
-    """A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. Unset: the pod's own identity."""
+    """A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default the pod's identity is used."""
 
 
 class BaseModelSource(Input):
@@ -54,7 +54,7 @@ class BaseModelSource(Input):
     token_secret: SecretKey | None = None
     """A Hugging Face token, for gated and private models."""
     cache: UriText | None = None
-    """Where downloads are kept: `pvc://CLAIM/PATH` or `file:///PATH`. Unset: the pod's own disk."""
+    """Where downloads are kept: `pvc://CLAIM/PATH` or `file:///PATH`. By default they go to the pod's own disk."""
     chat_template: Annotated[str, Field(min_length=1, max_length=32_768)] | None = None
     """A Jinja chat template, in place of the tokenizer's. It is saved with the adapter."""
     trust_remote_code: bool = False
@@ -95,13 +95,13 @@ class Dataset(Input):
     columns: Columns = Columns()
     """Column names, where they differ from the usual ones."""
     encoding: Annotated[str, Field(max_length=64, pattern=r"^\w[\w -]*$")] | None = None
-    """The text encoding of the files, by its Python name, such as `utf-8` or `cp1251`. Unset: it is detected."""
+    """The files' text encoding, by its Python name, such as `utf-8` or `cp1251`. By default it is detected."""
     split: Annotated[str, Field(max_length=64, pattern=r"^\w+$")] | None = None
-    """Of a folder, read the files with this word in their path. Unset: `train`, or all but test and validation."""
+    """Selects a folder's files by a word in their path. The default is `train`, or all but test and validation."""
     eval_fraction: float = Field(default=0.05, ge=0, le=0.5)
     """The share of rows held out to measure the loss before and after. 0: no evaluation."""
     token_secret: SecretKey | None = None
-    """A token for the hub, or a bearer token for HTTPS. Unset: for the hub, the model's."""
+    """A token for the hub, or a bearer token for HTTPS. For the hub, the default is the model's token."""
     s3: S3 | None = None
     """How to reach an `s3://` URI."""
 
@@ -123,7 +123,7 @@ class Copy(Input):
     private: bool = True
     """Whether a new repository on the hub is private."""
     token_secret: SecretKey | None = None
-    """A token that may write to the hub. Unset: the model's."""
+    """A token that may write to the hub. The default is the model's token."""
     s3: S3 | None = None
     """How to reach an `s3://` URI."""
 
