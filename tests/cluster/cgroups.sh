@@ -28,6 +28,8 @@ create_cgroups() {
       mkdir -p "$cgroup"
       [ "$hierarchy" != cpuset ] || for f in cpus mems; do cat "$own/cpuset.$f" >"$cgroup/cpuset.$f"; done
     done
+    # By default both nodes and all their pods together would get only as much processor time as one busy process.
+    [ ! -e "$top/cpu.shares" ] || echo 3072 >"$top/cpu.shares"
   done
 }
 
