@@ -20,11 +20,11 @@ CHART = ROOT / "charts/qlorajob"
 FAULTS_URI = "configmap://faults/faults.py"
 
 
-def eventually(probe, seconds=90):
+def eventually(probe, seconds=90, pause=0.5):
     deadline = time.monotonic() + seconds
     while not (result := probe()):
         assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.5)
+        time.sleep(pause)
     return result
 
 
@@ -99,7 +99,7 @@ class Cluster:
             assert holds(status) or status.get("phase") not in ("Succeeded", "Failed"), status
             return holds(status) and status
 
-        return eventually(probe, seconds)
+        return eventually(probe, seconds, pause=1)  # each kubectl takes processor time from the pods
 
     def finished(self, name, namespace="default", seconds=240):
         return self.status_once(name, lambda s: s.get("phase") in ("Succeeded", "Failed"), namespace, seconds)
