@@ -14,7 +14,8 @@ def run_on_a_copy(original, folder, step=None, **spec):
     if step:
         jobs.rewind(output, step)
     job = jobs.merged(yaml.safe_load((original / "job.yaml").read_text()), {"spec": spec})
-    return jobs.run(job, folder, "--volume", f"in={folder}/copy/in", "--volume", f"out={output.parent}"), output
+    volumes = ("--volume", f"in={folder}/copy/in", "--volume", f"out={output.parent}")
+    return jobs.run(job, folder, *volumes, warm=True), output
 
 
 def assert_resumes_to_the_same_losses(original, folder, step, **spec):

@@ -20,6 +20,7 @@ from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import files, order, preparation, rows, sources
+from qlorajob_trainer.data.micro_batches import BatchSplitter
 from tests.support import jobs, web
 
 ROWS = [{"instruction": "Café?", "input": "", "output": "Oui"}, {"instruction": "Add", "input": "1, 2", "output": "3"}]
@@ -355,12 +356,11 @@ def test_a_folder_that_leaves_a_doubt_is_refused(names, words):
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 8), st.integers(1, 5), st.integers(0, 3))
 def test_an_epoch_has_each_example_once_however_it_is_split(count, batch_size, world_size, micro_batch_size, epoch):
     steps = order.Order(count, batch_size, seed=1)
-    room = order.passes_needed(min(batch_size, count), world_size, micro_batch_size) * micro_batch_size
-    seen = []
+    splitter, seen = BatchSplitter(world_size, 10, micro_batch_size, packed=True), []
     for step in range(epoch * steps.steps_per_epoch, (epoch + 1) * steps.steps_per_epoch):
         examples = steps.examples_of(step)
-        for share in order.shares([index % 7 for index in examples], world_size, room):
-            seen += [examples[place] for place in share[:room]]
+        for batches in splitter.split([1 + index % 7 for index in examples]):
+            seen += [examples[place] for batch in batches for place in batch]
     assert sorted(seen) == list(range(count))
 
 
@@ -369,4 +369,4 @@ def test_the_order_that_checkpoints_rely_on_is_fixed():
 
 
 def test_ranks_get_even_tokens_rather_than_even_examples():
-    assert order.shares([1, 9, 3, 2, 3], world_size=2, room=4) == [[1], [2, 4, 3, 0]]
+    assert BatchSplitter(2, 99, 4, packed=True).split([1, 9, 3, 2, 3]) == [[[1]], [[2, 4, 3, 0]]]
