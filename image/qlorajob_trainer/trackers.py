@@ -40,6 +40,7 @@ class Trackers(contextlib.ExitStack):
     def _tensorboard(self) -> Log:
         from tensorboardX import SummaryWriter
 
+        self.push(lambda failure, *_: None if failure else self.upload())  # after the writer has drained its queue
         writer = self.enter_context(SummaryWriter(str(self._events)))
         writer.add_text("args", json.dumps(self._settings, indent=2))
 

@@ -33,7 +33,8 @@ def test_two_pods_train_from_s3_into_s3_and_resume_from_there(training, one_proc
         }
 
     assert {"adapter/adapter_model.safetensors", "merged/config.json", "report.json"} < names("copy/") < names("out/")
-    assert names("out/tensorboard/")
+    (events,) = names("out/tensorboard/")
+    assert client.get_object(Bucket=s3.BUCKET, Key=f"out/tensorboard/{events}")["Body"].read().count(b"train/loss") == 4
     report = json.load(client.get_object(Bucket=s3.BUCKET, Key="copy/report.json")["Body"])
     assert report["losses"] == pytest.approx(jobs.report_in(one_process)["losses"], abs=1e-3)
 
