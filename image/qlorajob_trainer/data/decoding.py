@@ -1,22 +1,21 @@
 """Turns a file's bytes into a stream of text."""
 
 import io
-from typing import Any, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 import chardet
 
+from qlorajob.api.encoding import CANDIDATES
 from qlorajob_trainer.data.rows import invalid
 
 _SAMPLE_BYTES = 2**14  # chardet scores no more than this
-# DOS and Mac code pages would win on short Windows-1252 files, and Shift JIS 2004 reads a backslash as a yen sign.
-_CANDIDATES: dict[str, Any] = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "exclude_encodings": ["shift_jis_2004"]}
 
 
 def open_text(file: BinaryIO, name: str, encoding: str | None) -> TextIO:
     """Decode the file, by chardet's encoding unless one is given. It is read through once, to fail early."""
     if encoding is None:
         sample = _sample(file)  # empty if all is ASCII, for which chardet answers UTF-8
-        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True, compat_names=False, **_CANDIDATES)
+        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True, compat_names=False, **CANDIDATES)
         if not (encoding := found["encoding"]):
             raise invalid(f"{name} is binary ({found['mime_type']}): save it as JSON, JSON Lines, CSV, TSV or Parquet")
     file.seek(0)

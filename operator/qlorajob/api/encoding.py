@@ -1,8 +1,13 @@
 """Turns the bytes of a manifest or a config into text."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chardet
+
+# The encodings that chardet may choose from, for datasets too. The older ones include UTF-7 and HZ, for which plain
+# ASCII can pass, and DOS and Mac code pages, which would win on short Windows-1252 files. Shift JIS 2004 reads a
+# backslash as a yen sign, and cp932 does not.
+CANDIDATES: dict[str, Any] = {"encoding_era": chardet.EncodingEra.MODERN_WEB, "exclude_encodings": ["shift_jis_2004"]}
 
 
 class DecodedText(NamedTuple):
@@ -17,11 +22,9 @@ def decode(content: bytes) -> DecodedText:
     encoding = chardet.detect(
         content,
         max_bytes=len(content) + 1,  # the only accented letter may be on the last line
-        # The older encodings include UTF-7 and HZ, for which some plain ASCII can pass.
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=["shift_jis_2004"],  # it reads a backslash as a yen sign, and cp932 does not
         compat_names=False,
         no_match_encoding=None,
+        **CANDIDATES,
     )["encoding"]
     if encoding is None:
         raise ValueError("is not a text file")
