@@ -1,6 +1,7 @@
 """Installs the programs that the tests run from conda-forge into the folder given. Needs no conda client."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -24,3 +25,5 @@ async def install(prefix):
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1]))
+    # A thread of rattler's may still be handing back the result, and it aborts the process if Python shuts down first.
+    os._exit(0)
