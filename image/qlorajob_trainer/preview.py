@@ -40,6 +40,7 @@ def show(plan: Plan, count: int) -> None:
         print(f"median {np.median(lengths):g}, 95% within {np.percentile(lengths, 95):.0f}, longest {lengths.max()}\n")
         print(f"{summary.rows_read} rows: {summary.rows_truncated} truncated, {summary.rows_skipped} skipped,", end=" ")
         print(f"{len(data.held_out)} held out. {order.total_steps(training.epochs, training.max_steps)} steps.")
+        sys.stdout.writelines(f"Warning: {warning}\n" for warning in summary.warnings)
 
 
 def _highlighted(example: Example, tokenizer: Any) -> str:

@@ -40,7 +40,8 @@ def test_every_rows_tokens_are_the_templates_and_only_its_answers_are_supervised
     text = path.read_text()
     rows = json.loads(text) if name.endswith(".json") else [json.loads(line) for line in text.strip().split("\n")]
     dataset = Dataset.model_validate({"uri": "file:///x", **settings})
-    contents = [each for some in preparation.contents(Place(scheme="file", path=str(path)), dataset) for each in some]
+    batches = preparation.contents(Place(scheme="file", path=str(path)), dataset, [])
+    contents = [each for batch in batches for each in batch]
     for row, content, example in zip(rows, contents, Encoder(tokenizer, 8192).encode(contents), strict=True):
         rendered = tokenizer.apply_chat_template(content.messages, tools=content.tools or None)
         assert example.tokens.tolist() == rendered["input_ids"]

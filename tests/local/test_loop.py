@@ -113,6 +113,14 @@ def test_a_model_of_unknown_sizes_fills_the_tokens_of_its_longest_example(train,
     assert report.eval_loss_after < report.eval_loss_before
 
 
+def test_a_guessed_encoding_reaches_the_log_and_the_report(train, tmp_path, capsys):
+    (path := tmp_path / "rows.csv").write_text("prompt,completion\n" + "Как сбросить пароль?,Никак\n" * 8, "cp1251")
+    report = train(dataset={"uri": f"file://{path}"}, output={"uri": f"file://{tmp_path}/out"}, training=SHORT)
+    (warning,) = report.warnings
+    assert warning.startswith("rows.csv was guessed to be cp1251")
+    assert warning in capsys.readouterr().out
+
+
 def test_a_stop_saves_the_step_and_dropout_resumes_exactly(train, tmp_path, monkeypatch):
     spec = {"lora": {"dropout": 0.3}, "training": SHORT}
     undisturbed = train(**spec, output={"uri": f"file://{tmp_path}/undisturbed"})

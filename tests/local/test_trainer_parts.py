@@ -115,8 +115,10 @@ def test_plain_text_is_supervised_to_its_end_without_the_template():
 
 def test_cut_and_skipped_rows_are_counted_and_shown(training, tmp_path):
     rows = [("a", "b\x1b[2J"), ("a", "b " * 99), ("a " * 99, "b"), ("a", ""), ("", "b")]
-    (path := tmp_path / "rows.csv").write_text("".join(f"{a},{b}\n" for a, b in [("prompt", "completion"), *rows]))
+    table = "".join(f"{a},{b}\n" for a, b in [("prompt", "completion"), *rows, ("Как сбросить пароль?", "")])
+    (path := tmp_path / "rows.csv").write_text(table, "cp1251")
     job = training(tmp_path, dataset={"uri": "pvc://data/rows.csv", "evalFraction": 0.0}, training={"maxLength": 40})
     shown = jobs.cli("data", "-", "--volume", f"data={path.parent}", input=json.dumps(job)).stdout
     assert "<start>user\na<end>\n<start>assistant\n«b\\x1b[2J<end>»" in shown
-    assert "5 rows: 1 truncated, 3 skipped" in shown
+    assert "6 rows: 1 truncated, 4 skipped" in shown
+    assert "Warning: rows.csv was guessed to be cp1251, in which it reads 'Как', 'сбросить', 'пароль'." in shown

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import subprocess
 import sys
 import tracemalloc
@@ -55,11 +56,12 @@ def plan_for(**changes):
     return resolve.plan(spec, resolve.locations(spec, str))
 
 
-def contents(path, content=None, **dataset):
+def contents(path, content=None, warnings=None, **dataset):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     settings = Dataset.model_validate({"uri": "file:///rows", **dataset})
-    return [each for some in preparation.contents(Place(scheme="file", path=str(path)), settings) for each in some]
+    batches = preparation.contents(Place(scheme="file", path=str(path)), settings, [] if warnings is None else warnings)
+    return [each for batch in batches for each in batch]
 
 
 SPELLINGS = [
@@ -116,9 +118,19 @@ SENTENCES = {
 def test_the_encoding_is_detected_and_logged(tmp_path, capsys, encoding, ascii_rows, repeats):
     pairs = [("Where is my order?", "It left our warehouse today.")] * ascii_rows + [SENTENCES[encoding]] * repeats
     table = "".join(f"{prompt};{answer}\r\n" for prompt, answer in [("prompt", "completion"), *pairs])
-    found = contents(tmp_path / "rows.csv", table.encode(encoding))
+    found = contents(tmp_path / "rows.csv", table.encode(encoding), warnings := [])
     assert [tuple(turn["content"] for turn in each.messages) for each in found] == pairs
     assert capsys.readouterr().out == f"qlorajob: reading rows.csv as {encoding}\n"
+    assert [f"guessed to be {encoding}" in each for each in warnings] == ([] if "utf" in encoding else [True])
+
+
+def test_damaged_utf8_that_passes_for_a_code_page_is_shown_garbled_in_a_warning(tmp_path):
+    path, row = tmp_path / "rows.jsonl", lines([{"text": "Le café est prêt"}]).encode()
+    contents(path, row * 3 + b'{"text": "l\x92heure"}\n' + row * 50, warnings := [])
+    (warning,) = warnings
+    assert re.match(r"rows.jsonl was guessed to be cp\d+, in which it reads 'caf..', 'pr..t'", warning)
+    with pytest.raises(Diagnosed, match="line 4 has bytes that are not utf-8"):
+        contents(path, encoding="utf-8")
 
 
 def test_shift_jis_keeps_the_backslashes_of_json(tmp_path):
@@ -141,8 +153,8 @@ def test_ascii_is_never_taken_for_another_encoding(tmp_path, text):
     ("saved_as", "encoding"), [("cp850", "cp850"), ("mac-roman", "macintosh"), ("utf-8-sig", "UTF-8")]
 )
 def test_the_specs_encoding_overrules_detection(tmp_path, saved_as, encoding):
-    found = contents(tmp_path / "rows.csv", CSV.encode(saved_as), encoding=encoding)
-    assert [each.messages for each in found] == CONVERSATIONS
+    found = contents(tmp_path / "rows.csv", CSV.encode(saved_as), warnings := [], encoding=encoding)
+    assert ([each.messages for each in found], warnings) == (CONVERSATIONS, [])
 
 
 @pytest.mark.parametrize(
@@ -168,7 +180,7 @@ def test_the_encoding_must_be_a_text_codec(name):
 def test_a_large_json_array_is_not_held_in_memory(tmp_path):
     (path := tmp_path / "rows.json").write_text(json.dumps([{"text": "word " * 2000}] * 4000))
     tracemalloc.start()
-    count = sum(1 for _ in files.read(path, path.name, None, bool))
+    count = sum(1 for _ in files.read(path, path.name, None, bool, []))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 4000

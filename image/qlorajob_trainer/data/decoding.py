@@ -1,6 +1,8 @@
 """Turns a file's bytes into a stream of text."""
 
 import io
+import re
+from collections import Counter
 from typing import BinaryIO, TextIO
 
 import chardet
@@ -11,13 +13,18 @@ from qlorajob_trainer.data.rows import invalid
 _SAMPLE_BYTES = 2**14  # chardet scores no more than this
 
 
-def open_text(file: BinaryIO, name: str, encoding: str | None) -> TextIO:
+def open_text(file: BinaryIO, name: str, encoding: str | None, warnings: list[str]) -> TextIO:
     """Decode the file, by chardet's encoding unless one is given. It is read through once, to fail early."""
     if encoding is None:
         sample = _sample(file)  # empty if all is ASCII, for which chardet answers UTF-8
         found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True, compat_names=False, **CANDIDATES)
         if not (encoding := found["encoding"]):
             raise invalid(f"{name} is binary ({found['mime_type']}): save it as JSON, JSON Lines, CSV, TSV or Parquet")
+        # Only Unicode proves itself. A code page takes any bytes, even those of a damaged UTF-8 file.
+        words = Counter(re.findall(r"\w{0,8}[^\x00-\x7f]\w{0,12}", sample.decode(encoding, "ignore"))).most_common(5)
+        if words and not encoding.startswith("utf"):
+            guess = f"{name} was guessed to be {encoding}, in which it reads {', '.join(repr(w) for w, _ in words)}."
+            warnings.append(f"{guess} If that is garbled, set spec.dataset.encoding; utf-8 names any damaged line.")
     file.seek(0)
     text, line = io.TextIOWrapper(file, encoding), 1
     try:

@@ -18,6 +18,7 @@ class Summary(Model):
     rows_truncated: int
     rows_skipped: int
     highest_token: int
+    warnings: list[str]
     digest: str
     """This hashes the tokens, not the files, so the same rows saved in another way are still the same data."""
 

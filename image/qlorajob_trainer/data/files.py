@@ -23,7 +23,7 @@ def kind_of(name: str) -> str | None:
     return next((kind for kind, extensions in _KINDS.items() if extension in extensions.split()), None)
 
 
-def read(path: Path, name: str, encoding: str | None, has_columns: ColumnCheck) -> Iterator[Row]:
+def read(path: Path, name: str, encoding: str | None, has_columns: ColumnCheck, warnings: list[str]) -> Iterator[Row]:
     """Yield a file's rows. Its content overrules its name, because an export named .txt is often JSON or a table."""
     with path.open("rb") as raw:
         file: Any = gzip.GzipFile(fileobj=raw) if raw.peek().startswith(b"\x1f\x8b") else raw
@@ -37,7 +37,7 @@ def read(path: Path, name: str, encoding: str | None, has_columns: ColumnCheck) 
             print(f"qlorajob: reading {name} as Parquet")
             yield from _parquet_rows(file, name)
         else:
-            with decoding.open_text(file, name, encoding) as text:
+            with decoding.open_text(file, name, encoding, warnings) as text:
                 print(f"qlorajob: reading {name} as {text.encoding}")
                 yield from _text_rows(text, name, has_columns)
 

@@ -71,7 +71,7 @@ def _on_disk(place: Place, _: Path) -> Listing:
 def _on_the_hub(place: Place, _: Path) -> Listing:
     from huggingface_hub import HfApi, errors
 
-    hub, folder = HfApi(token=credentials.token(place)), place.path.strip("/")
+    hub, folder = HfApi(token=credentials.variable(place, "TOKEN")), place.path.strip("/")
     try:
         revision = urllib.parse.unquote(place.revision or "main")
         info = hub.dataset_info(place.name, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS)
@@ -99,7 +99,7 @@ def _on_the_web(place: Place, scratch: Path) -> Listing:
     """Download one file. httpx drops the token when a redirect leads to another host."""
     import httpx2
 
-    url, path, token = f"https://{place.name}{place.path}", scratch / "download", credentials.token(place)
+    url, path, token = f"https://{place.name}{place.path}", scratch / "download", credentials.variable(place, "TOKEN")
     headers = {"User-Agent": "qlorajob"} | ({"Authorization": f"Bearer {token}"} if token else {})
     try:
         with httpx2.stream("GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT_SECONDS) as response:

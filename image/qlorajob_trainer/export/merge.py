@@ -68,7 +68,7 @@ class _StoredTensors:
     """The base model's stored tensors, and which of the model's weights each is."""
 
     def __init__(self, base: ModelInfo, skeleton: Any, changed_names: Iterable[str]) -> None:
-        self._stored = {key: (path, key) for path in _weight_files(base) for key in _keys(path)}
+        self._stored = {key: (path, key) for path in _weight_files(base) for key in safe_open(path, "pt").offset_keys()}
         # Checkpoints differ from their models in where they put the wrapping module's name, if anywhere.
         wrappers = {"model", skeleton.base_model_prefix}
         by_parts = {tuple(part for part in key.split(".") if part not in wrappers): key for key in self._stored}
@@ -143,11 +143,6 @@ def _weight_files(base: ModelInfo) -> list[Path]:
         raise _impossible("the model's weights are not safetensors")
     fetch("generation_config.json")
     return [Path(whole)] if whole else [Path(cached_file(base.name, name, revision=base.revision)) for name in shards]
-
-
-def _keys(path: Path) -> list[str]:
-    with safe_open(path, "pt") as file:
-        return list(file.keys())
 
 
 def _impossible(problem: str) -> Diagnosed:

@@ -65,7 +65,7 @@ def check(plan: Plan) -> Setup:
     total_steps = order.total_steps(training.epochs, training.max_steps)
     budget = MemoryBudget(plan, base, chosen.dtype.itemsize, data, order, group)
     budget.require_room()
-    warnings = fitting.small_batch_warnings(plan, float(data.train.lengths.mean()))
+    warnings = data.summary.warnings + fitting.small_batch_warnings(plan, float(data.train.lengths.mean()))
     for warning in warnings:
         group.log(warning)
     return Setup(plan, group, store, base, chosen, data, order, total_steps, budget, warnings, versions, scratch)
