@@ -13,6 +13,7 @@ from qlorajob_trainer.progress import ProgressMeter
 
 def build(setup: Setup, model: Any, choices: Choices, meter: ProgressMeter, eval_loss: float | None) -> Report:
     plan, group, history = setup.plan, setup.group, meter.history
+    on_gpu, resident = plan.device == "cuda", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return Report(
         **dict(choices),
         **setup.data.summary.model_dump(include={"rows_read", "rows_truncated", "rows_skipped"}),
@@ -27,16 +28,10 @@ def build(setup: Setup, model: Any, choices: Choices, meter: ProgressMeter, eval
         eval_loss_after=eval_loss,
         tokens_per_second=round(history.tokens / history.seconds, 1),
         median_tokens_per_second=meter.median_speed,
-        peak_memory_bytes=max(group.gather(_peak_memory_bytes(group.device))),
+        peak_memory_bytes=max(group.gather(torch.cuda.max_memory_allocated(group.device) if on_gpu else resident)),
         quantized_bytes_by_rank=group.gather(loading.quantized_bytes(model)),
         rows_held_out=len(setup.data.held_out),
         warnings=setup.warnings,
         versions=setup.versions,
         losses=history.losses,
     )
-
-
-def _peak_memory_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return int(torch.cuda.max_memory_allocated(device))
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024

@@ -5,6 +5,7 @@ import json
 import bitsandbytes as bnb
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import examples, preparation
@@ -50,6 +51,21 @@ def test_the_weights_are_nf4_and_evaluation_leaves_them_so(loaded):
         adapted.eval()(torch.ones(1, 4, dtype=torch.long))
     assert [layer.weight.quant_state.quant_type for layer in layers] == ["nf4"] * 14
     assert all(torch.equal(layer.weight, weight) for layer, weight in zip(layers, before, strict=True))
+
+
+def test_rows_that_end_within_a_block_are_dequantised_by_their_own_scales(plan_for, tmp_path, monkeypatch):
+    """Only a CPU with AVX-512 would get the values wrong, so the shapes that reach the kernel are checked too."""
+    folder = models.write_tiny_model(tmp_path / "narrow", hidden_size=48, intermediate_size=80)
+    name, calls = "cdequantize_blockwise_cpu_nf4_fp32", []
+    kernel = getattr(bnb.cextension.lib, name)
+    monkeypatch.setattr(bnb.cextension.lib, name, lambda *given: calls.append(given[3:]) or kernel(*given))
+    plan = plan_for(model={"uri": f"file://{folder}"})
+    model = loading.load(plan, base_model.inspect(plan, None), torch.float32, torch.device("cpu"))
+    for key, weight in load_file(folder / "model.safetensors").items():
+        if key.endswith("_proj.weight"):
+            found = model.get_submodule(key.removesuffix(".weight"))(torch.eye(weight.shape[1])).T
+            assert torch.dist(found, weight) / weight.norm() < 0.11, key  # NF4's own error is 0.09
+    assert [rows.value == 1 or width.value % block.value == 0 for block, rows, width in calls] == [True] * 14
 
 
 def test_an_untouched_adapter_is_refused(loaded):

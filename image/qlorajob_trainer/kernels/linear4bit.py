@@ -29,8 +29,7 @@ class FrozenLinear4bit(bnb.nn.Linear4bit):
         return bnb.functional.dequantize_4bit(packed, state)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs = _FrozenProduct.apply(_rows(inputs, self), self)
-        return _shaped_like(inputs, outputs)
+        return _shaped_like(inputs, _FrozenProduct.apply(_rows(inputs, self), self))
 
 
 class FusedLoraLinear4bit(peft_bnb.Linear4bit):

@@ -30,7 +30,7 @@ class ActivationCheckpointing:
         # The reentrant kind makes DDP mark a parameter ready twice.
         self._options: dict[str, Any] = {"use_reentrant": False}
         if model.device.type == "cpu":
-            self._options["context_fn"] = heap.trimming_contexts
+            self._options["context_fn"] = lambda: (heap.trimming(), heap.trimming())
         blocks = of(model)
         for index, block in enumerate(blocks[:layers]):
             # transformers' own checkpoint lies inside the block's call, where it keeps a compiler from splitting it.

@@ -16,12 +16,8 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 @contextlib.contextmanager
-def _around_a_layer() -> Iterator[None]:
+def trimming() -> Iterator[None]:
+    """Enter this around a layer's forward pass, and around its recomputation."""
     if _trim and next(_layers_run) % _LAYERS_BETWEEN_TRIMS == 0:
         _trim(0)
     yield
-
-
-def trimming_contexts() -> tuple[contextlib.AbstractContextManager[None], ...]:
-    """Return the contexts that torch's checkpoint enters for a layer's forward pass and for its recomputation."""
-    return _around_a_layer(), _around_a_layer()

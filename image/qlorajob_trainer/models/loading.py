@@ -1,5 +1,8 @@
 """Loads the quantised model on this rank's device."""
 
+import functools
+import math
+import warnings
 from typing import Any
 
 import bitsandbytes as bnb
@@ -62,9 +65,13 @@ def load(plan: Plan, base: ModelInfo, dtype: torch.dtype, device: torch.device) 
         layer.support_avx512bf16_for_cpu = False
         layer.compute_dtype, layer.compute_type_is_set = dtype, True
         layer.weight.quant_state.dtype = dtype  # a model that is stored quantised names its own
+        if device.type == "cpu" and layer.in_features % layer.weight.quant_state.blocksize:
+            _dequantize_as_one_row()
         if plan.deepspeed:
             # DeepSpeed converts every floating-point weight to the compute dtype, which would ruin packed ones.
-            _store_as(layer, dtype if plan.shards_weights else torch.uint8)
+            # A view of the bytes, unlike bnb_4bit_quant_storage, also serves a model that is stored quantised.
+            layer.quant_storage = layer.weight.quant_storage = dtype if plan.shards_weights else torch.uint8
+            layer.weight.data = layer.weight.data.reshape(-1).view(layer.quant_storage).unsqueeze(1)
     if strays := {str(parameter.device) for parameter in model.parameters() if parameter.device != device}:
         raise Diagnosed(Reason.DEVICE_MAP_MISMATCH, f"the rank is on {device}, but weights are on {sorted(strays)}")
     return model
@@ -80,10 +87,17 @@ def quantized_bytes(model: Any) -> int:
     return sum(weight.numel() * weight.element_size() for weight in held)
 
 
-def _store_as(layer: Any, dtype: torch.dtype) -> None:
-    """View the packed bytes as another dtype. Unlike bnb_4bit_quant_storage, it serves a model stored quantised too."""
-    layer.weight.data = layer.weight.data.reshape(-1).view(dtype).unsqueeze(1)
-    layer.quant_storage = layer.weight.quant_storage = dtype
+@functools.cache
+def _dequantize_as_one_row() -> None:
+    """Give bitsandbytes' CPU kernel flat weights. With AVX-512 it takes wrong scales if a row ends within a block."""
+    name, cpu = "bitsandbytes::dequantize_4bit", torch.DispatchKeySet(torch.DispatchKey.CPU)
+    kernel = torch.library.get_kernel(name, "CPU")
+
+    def flat(packed: Any, scales: Any, block: int, kind: str, shape: list[int], dtype: torch.dtype) -> Any:
+        return kernel.call_boxed(cpu, packed, scales, block, kind, [math.prod(shape)], dtype).view(shape)
+
+    with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
+        torch.library.register_kernel(name, "cpu", flat)
 
 
 def _auto_class(base: ModelInfo) -> Any:

@@ -24,8 +24,7 @@ class Claim:
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="qlorajob-claim", daemon=True)
         while True:
-            last = self._highest_epoch()
-            if last:
+            if last := self._highest_epoch():
                 self._wait_out(last)
             self.epoch = last + 1
             if store.create(self.key, self._document(0)):

@@ -1,5 +1,6 @@
 # The release 60becc7 ran this job with --volume in=in --volume out=out, and wrote out/output.
-# Its last checkpoint is left out.
+# Its last checkpoint is left out. The model's widths are multiples of 64, since that release got others wrong on a CPU
+# with AVX-512.
 apiVersion: qlorajob.dev/v1alpha1
 kind: QLoraJob
 metadata: {name: released}
