@@ -68,7 +68,7 @@ class _StoredTensors:
     """The base model's stored tensors, and which of the model's weights each is."""
 
     def __init__(self, base: ModelInfo, skeleton: Any, changed_names: Iterable[str]) -> None:
-        self._stored = {key: (path, key) for path in _weight_files(base) for key in safe_open(path, "pt").offset_keys()}
+        self._stored = {key: (path, key) for path in _weight_files(base) for key in safe_open(path, "pt").keys()}  # type: ignore[no-untyped-call]  # noqa: SIM118
         # Checkpoints differ from their models in where they put the wrapping module's name, if anywhere.
         wrappers = {"model", skeleton.base_model_prefix}
         by_parts = {tuple(part for part in key.split(".") if part not in wrappers): key for key in self._stored}
