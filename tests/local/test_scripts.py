@@ -2,6 +2,8 @@
 
 import ast
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -87,3 +89,13 @@ def test_a_script_that_ends_on_a_collective_succeeds_and_keeps_what_it_wrote(tmp
     script = f"file://{jobs.FAULTS.with_name('ends_on_a_collective.py')}"
     assert jobs.run(jobs.script_job("ending", script), tmp_path)["phase"] == "Succeeded"
     assert [path.read_text() for path in tmp_path.glob("result-*")] == ["whole", "whole"]
+
+
+def test_a_scripts_threads_and_exit_handlers_write_what_they_do_under_plain_python(tmp_path):
+    (script := tmp_path / "link.py").symlink_to(jobs.FAULTS.with_name("like_python.py"))
+    (plain := tmp_path / "plain").mkdir()
+    subprocess.run([sys.executable, script, "a b"], cwd=plain, check=True)
+    job = jobs.script_job("saving", f"file://{script}", "a b", distributed={"pods": 1})
+    assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
+    for name in ("from-thread", "at-exit"):
+        assert (tmp_path / name).read_bytes() == (plain / name).read_bytes() != b""

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import builtins
 import contextlib
 import faulthandler
+import importlib.machinery
 import os
+import pkgutil
 import runpy
 import sys
 import time
+import types
 from pathlib import Path
 
 from qlorajob_supervisor import dumps
@@ -61,8 +65,28 @@ def _run(script: str | None) -> None:
     elif not Path(script).is_file():
         raise channel.Diagnosed("ConfigMissing", f"spec.script.uri names {script}, and there is no such file")
     else:
-        sys.path.insert(0, str(Path(script).absolute().parent))
-        runpy.run_path(script, run_name="__main__")
+        _run_as_main(Path(script).absolute())
+
+
+def _run_as_main(script: Path) -> None:
+    """Run a script in a module that stays `__main__` until the process ends.
+
+    runpy would put the old one back when the script's last line has run, and the script's threads and exit handlers
+    could then not pickle its classes.
+    """
+    module = types.ModuleType("__main__")
+    vars(module).update(__file__=str(script), __cached__=None, __builtins__=builtins, __annotations__={})
+    module.__loader__ = importlib.machinery.SourceFileLoader("__main__", str(script))
+    if archive := pkgutil.get_importer(str(script)):
+        sys.path.insert(0, str(script))
+        code = archive.get_code("__main__")  # type: ignore[attr-defined]
+    else:
+        # Python imports from beside the file that a link leads to. A ConfigMap's update removes that folder.
+        sys.path[:0] = dict.fromkeys([str(script.resolve().parent), str(script.parent)])
+        with script.open("rb") as file:
+            code = pkgutil.read_code(file) or compile(script.read_bytes(), str(script), "exec", dont_inherit=True)
+    sys.modules["__main__"] = module
+    exec(code, vars(module))
 
 
 def _forget_this_package() -> None:
