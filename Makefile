@@ -90,7 +90,7 @@ test: install ## Lint and every tier that this host can run; it names those that
 	@$(MAKE) --no-print-directory --jobs 2 test-cluster test-host
 
 # Triton chooses its interpreter on import, so the kernels' tests have processes of their own.
-test-host: lint programs .cache/kernels/.installed ## The half of `make test` that needs no nodes
+test-host: lint programs .cache/kernels/.installed .cache/templates/.installed ## The half of `make test` that needs no nodes
 	TRITON_INTERPRET=1 PYTHONPATH=.cache/kernels $(PYTEST) $(TWO_AT_ONCE) $(SELECTION) tests/kernels
 	$(PYTEST) $(TWO_AT_ONCE) $(SELECTION) tests/unit tests/api tests/local tests/gpu
 
@@ -112,6 +112,11 @@ test-full: ## `make test` with the tests marked long, and a rehearsal of gpu-che
 	$(BIN)/pip install -qq --constraint requirements/constraints.txt --no-deps --upgrade --target $(@D) liger-kernel triton
 	@touch $@
 
+# Only TRL's chat templates are read from here, so its dependencies are left out.
+.cache/templates/.installed: .venv/.installed
+	$(BIN)/pip install -qq --constraint requirements/constraints.txt --no-deps --upgrade --target $(@D) trl
+	@touch $@
+
 test-gpu: install ## Training on this host's GPUs
 	$(PYTEST) --require-gpu tests/gpu
 
@@ -127,7 +132,7 @@ bench-diagnosis: install programs ## How fast logs are read and verdicts arrive
 	$(BIN)/python -m tests.benchmarks.diagnose_speed
 	$(BIN)/python -m tests.benchmarks.verdict_latency
 
-bench-data: install ## How preparing data scales with its rows
+bench-data: install ## How preparing data scales with its rows, their turns and their length
 	$(BIN)/python -m tests.benchmarks.data_scale
 
 bench-operator: install programs ## What 1,000 jobs and 50 running pods cost the operator and the API server

@@ -99,6 +99,14 @@ spec:
                     minLength: 1
                     type: string
                     description: A Jinja chat template, in place of the tokenizer's. It is saved with the adapter.
+                  chatTemplateArgs:
+                    maxProperties: 32
+                    type: object
+                    description: 'Variables for the chat template, such as `enable_thinking: false`. Give the same ones when
+                      you serve the
+
+                      model.'
+                    x-kubernetes-preserve-unknown-fields: true
                   trustRemoteCode:
                     default: false
                     description: Run the Python code in the model's repository. Pin a revision that you have read.
@@ -188,6 +196,44 @@ spec:
                         description: The optional column with the tools that a chat may call.
                     type: object
                     description: Column names, where they differ from the usual ones.
+                  ignore:
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                    description: 'These columns, and these keys of messages, are left out without a warning. Name one such
+                      as `images` or `label`
+
+                      to train as if it were not there.'
+                  allow:
+                    items:
+                      enum:
+                      - controlTokens
+                      - droppedText
+                      - skippedRows
+                      - unfinishedAnswers
+                      type: string
+                    maxItems: 4
+                    type: array
+                    description: '`controlTokens` turns tokens such as `<|im_end|>` in the rows'' text into real ones. The
+                      others turn a refusal
+
+                      into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where
+                      nine rows in ten
+
+                      are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.'
+                  files:
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
+                    description: Selects a folder's files by patterns for their paths, such as `2026/*.jsonl`. It overrules
+                      `split`.
                   encoding:
                     maxLength: 64
                     pattern: ^\w[\w -]*$
@@ -286,6 +332,16 @@ spec:
                     default: false
                     description: 'Also write `merged/`: the unquantised base model with the adapter added in.'
                     type: boolean
+                  mergeInto:
+                    enum:
+                    - auto
+                    - original
+                    - dequantized
+                    type: string
+                    description: 'The weights that the adapter is added to: the base model''s `original` ones, or the `dequantized`
+                      ones that it was
+
+                      trained against. `auto`, which is the default, takes those that give the lower loss on held-out rows.'
                   publish:
                     description: Copies of the result, made once it is safe in the output.
                     items:
@@ -1532,8 +1588,17 @@ spec:
                   rowsSkipped:
                     type: integer
                     description: The number of rows that were left out because nothing in them could be learnt.
+                  warnings:
+                    items:
+                      type: string
+                    type: array
+                    description: 'Sentences about what did not stop the training but deserves a look. Those about the data
+                      give a count and a first
+
+                      row, and appear as soon as the data has been read.'
                 type: object
-                description: The main figures of `report.json`.
+                description: The main figures of `report.json`. Until the job has succeeded, it holds only the warnings, if
+                  there are any.
               failure:
                 properties:
                   reason:

@@ -126,6 +126,20 @@ spec:
               dataset:
                 description: Names the data to train on.
                 properties:
+                  allow:
+                    description: |-
+                      `controlTokens` turns tokens such as `<|im_end|>` in the rows' text into real ones. The others turn a refusal
+                      into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where nine rows in ten
+                      are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.
+                    items:
+                      enum:
+                      - controlTokens
+                      - droppedText
+                      - skippedRows
+                      - unfinishedAnswers
+                      type: string
+                    maxItems: 4
+                    type: array
                   columns:
                     description: Column names, where they differ from the usual ones.
                     properties:
@@ -194,6 +208,16 @@ spec:
                     maximum: 0.5
                     minimum: 0
                     type: number
+                  files:
+                    description: Selects a folder's files by patterns for their paths,
+                      such as `2026/*.jsonl`. It overrules `split`.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    minItems: 1
+                    type: array
                   format:
                     default: auto
                     description: The format of the rows. `auto` detects it from the
@@ -206,6 +230,16 @@ spec:
                     - promptCompletion
                     - text
                     type: string
+                  ignore:
+                    description: |-
+                      These columns, and these keys of messages, are left out without a warning. Name one such as `images` or `label`
+                      to train as if it were not there.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                   s3:
                     description: How to reach an `s3://` URI.
                     properties:
@@ -459,6 +493,13 @@ spec:
                     maxLength: 32768
                     minLength: 1
                     type: string
+                  chatTemplateArgs:
+                    description: |-
+                      Variables for the chat template, such as `enable_thinking: false`. Give the same ones when you serve the
+                      model.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   tokenSecret:
                     description: A Hugging Face token, for gated and private models.
                     properties:
@@ -507,6 +548,15 @@ spec:
                     description: 'Also write `merged/`: the unquantised base model
                       with the adapter added in.'
                     type: boolean
+                  mergeInto:
+                    description: |-
+                      The weights that the adapter is added to: the base model's `original` ones, or the `dequantized` ones that it was
+                      trained against. `auto`, which is the default, takes those that give the lower loss on held-out rows.
+                    enum:
+                    - auto
+                    - original
+                    - dequantized
+                    type: string
                   publish:
                     description: Copies of the result, made once it is safe in the
                       output.
@@ -1908,7 +1958,8 @@ spec:
                     type: integer
                 type: object
               result:
-                description: The main figures of `report.json`.
+                description: The main figures of `report.json`. Until the job has
+                  succeeded, it holds only the warnings, if there are any.
                 properties:
                   evalLossAfter:
                     description: The adapted model's loss on the held-out rows.
@@ -1926,6 +1977,13 @@ spec:
                   rowsTruncated:
                     description: The number of rows that were cut at the maximum length.
                     type: integer
+                  warnings:
+                    description: |-
+                      Sentences about what did not stop the training but deserves a look. Those about the data give a count and a first
+                      row, and appear as soon as the data has been read.
+                    items:
+                      type: string
+                    type: array
                 type: object
               retries:
                 description: The retries that have counted against `maxRetries` since

@@ -12,5 +12,7 @@ def silence_expected() -> None:
     logging.getLogger("bitsandbytes.autograd._functions").addFilter(
         lambda record: "inputs will be cast" not in record.getMessage()
     )
+    # The check of a merged model leaves its layers on disk on purpose.
+    logging.getLogger("accelerate.big_modeling").addFilter(lambda record: "were offloaded" not in record.getMessage())
     # DeepSpeed calls these by the names that they had before torch 2.13.
     warnings.filterwarnings("ignore", r"`torch.distributed.(all_gather_into|reduce_scatter)_tensor` is deprecated")

@@ -12,6 +12,7 @@ from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer import optimizers
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.data.collation import MicroBatch
+from qlorajob_trainer.data.examples import Examples
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
@@ -83,9 +84,9 @@ class TrainingLoop:
         model.scheduled_steps += math.isfinite(grad_norm)  # fused AdamW skips a step unseen by accelerate
         return float(sum(losses)), grad_norm
 
-    def evaluate(self) -> float | None:
-        """Return the loss on the held-out examples, or None if there are none."""
-        examples, module, total, denominator = self.setup.data.held_out, self.model.module, 0.0, 0
+    def evaluate(self, examples: Examples | Sequence[Example]) -> float | None:
+        """Return the loss on the examples, or None if there are none."""
+        module, total, denominator = self.model.module, 0.0, 0
         at_once = _EVALUATED_AT_ONCE_PER_RANK * self.setup.group.world_size
         module.eval()
         with torch.no_grad():

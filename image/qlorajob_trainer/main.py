@@ -6,13 +6,13 @@ from typing import NoReturn
 import transformers
 
 from qlorajob.api.plan import Plan
-from qlorajob.api.report import Report
+from qlorajob.api.report import ExportChecks, Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import StopRecord
 from qlorajob_trainer import report
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.distributed.group import exit_now
-from qlorajob_trainer.export import results
+from qlorajob_trainer.export import checks, reloading, results
 from qlorajob_trainer.loop import TrainingLoop
 from qlorajob_trainer.objectives.sft import Sft
 from qlorajob_trainer.preflight import setup as preflight
@@ -34,26 +34,31 @@ def run(plan: Plan) -> NoReturn:
         setup.group.close()  # a merge or an upload can take longer than any collective should wait
         if finished and output:
             meter.report_finished(finished)
-            results.export(setup, output, finished)
+            reloading.free_memory()
+            results.export(setup, output, finished, Sft())
     exit_now(0 if finished else channel.STOPPED_EXIT_CODE)
 
 
 def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Report | None:
     """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
     checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
-    runner = ModelRunner(setup)
+    runner = ModelRunner(setup, checkpointer.token_rows())
     results.require_possible(setup, runner.model)
     resumed, history = checkpointer.load_into(runner.model)
     model = runner.distribute()
-    loop = TrainingLoop(setup, model, Sft(), runner.micro_batches)
+    loop, held_out = TrainingLoop(setup, model, Sft(), runner.micro_batches), setup.data.held_out
     meter.start(history, runner.choices)  # before the evaluation, which may itself run out of memory
     if resumed:
         model.restore(resumed)
     else:
-        meter.start(History(eval_loss_before=loop.evaluate()), runner.choices)
+        meter.start(History(eval_loss_before=loop.evaluate(held_out)), runner.choices)
     with Trackers(setup.plan, output, setup.scratch) as trackers:
         if not loop.run(meter, checkpointer, trackers):
             return None
-    finished = report.build(setup, runner.model, runner.choices, meter, loop.evaluate())
+    sample, eval_loss = checks.sample_of(setup.data), loop.evaluate(held_out)
+    trained_loss = eval_loss if len(sample) == len(held_out) else loop.evaluate(sample)
+    found = ExportChecks(examples=len(sample), held_out=bool(len(held_out)), trained_loss=trained_loss)
+    finished = report.build(setup, runner.model, runner.choices, meter, eval_loss, found)
     results.save_adapter(setup, output, runner.model, model.state().weights, finished)
+    reloading.release(runner)
     return finished

@@ -13,9 +13,10 @@ from qlorajob.api.plan import Plan
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import plans
 from qlorajob_trainer.data import examples, preparation
-from qlorajob_trainer.data.masks import Encoder, Example
+from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.models import base_model
+from qlorajob_trainer.preflight.encoding import encoder_for
 
 _BINS, _BAR_WIDTH = 8, 40
 _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
@@ -24,8 +25,7 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160
 def show(plan: Plan, count: int) -> None:
     """Print the files read, the first `count` examples, a histogram of lengths and the counts of rows."""
     base = base_model.inspect(plan, base_model.resolve_commit(plan))
-    training = plan.training
-    encoder = Encoder(base.tokenizer, base.max_length(training.max_length), base.config.is_encoder_decoder)
+    training, encoder = plan.training, encoder_for(plan, base)
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
         preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
         data = examples.load(Path(scratch, "data"), plan.dataset.eval_fraction, training.seed)
@@ -39,8 +39,11 @@ def show(plan: Plan, count: int) -> None:
         print(f"\nTokens in an example (at most {encoder.max_length})\n{_histogram(lengths)}")
         print(f"median {np.median(lengths):g}, 95% within {np.percentile(lengths, 95):.0f}, longest {lengths.max()}\n")
         print(f"{summary.rows_read} rows: {summary.rows_truncated} truncated, {summary.rows_skipped} skipped,", end=" ")
-        print(f"{len(data.held_out)} held out. {order.total_steps(training.epochs, training.max_steps)} steps.")
-        sys.stdout.writelines(f"Warning: {warning}\n" for warning in summary.warnings)
+        print(f"{data.rows_held_out} held out. {order.total_steps(training.epochs, training.max_steps)} steps.")
+        if len(lengths) > summary.rows_read - summary.rows_skipped:
+            print(f"They make {len(lengths)} examples, as the template rewrites a turn once another follows it.")
+        warnings = (warning.translate(_ESCAPES | {ord("\n"): " "}) for warning in summary.warnings)
+        sys.stdout.writelines(f"Warning: {warning}\n" for warning in warnings)
 
 
 def _highlighted(example: Example, tokenizer: Any) -> str:

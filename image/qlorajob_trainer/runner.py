@@ -1,6 +1,7 @@
 """Loads the model, and fits its fast paths, micro-batches and activation checkpointing to this rank's device."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -9,22 +10,25 @@ from qlorajob.api.status import DroppedOptimisation
 from qlorajob_trainer import optimizers
 from qlorajob_trainer.data.collation import MicroBatch
 from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.data.rows import listed
 from qlorajob_trainer.distributed.ddp import DdpModel
 from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.kernels.selection import FastPathSelection
 from qlorajob_trainer.kernels.trial import Trial
-from qlorajob_trainer.models import adapter, blocks, loading
+from qlorajob_trainer.models import adapter, blocks, loading, token_rows
+from qlorajob_trainer.models.token_rows import TokenRows
 from qlorajob_trainer.preflight.setup import Setup
 
 
 class ModelRunner(torch.nn.Module):
     """The adapted model with its forward pass. It is a module because DDP and DeepSpeed must wrap the whole pass."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, resumed_rows: TokenRows | None = None) -> None:
         super().__init__()
         plan, base, self._setup = setup.plan, setup.base, setup
-        self.model = adapter.add(loading.load(plan, base, setup.precision.dtype, setup.group.device), plan, base)
+        loaded = loading.load(plan, base, setup.precision.dtype, setup.group.device)
+        self.model = adapter.add(loaded, plan, base, _rows_to_train(setup, loaded, resumed_rows))
         self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
         trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest)
         selection = FastPathSelection(trial, setup.group)
@@ -64,3 +68,17 @@ class ModelRunner(torch.nn.Module):
         from qlorajob_trainer.distributed.zero import ZeroModel  # importing DeepSpeed takes seconds and 100 MiB
 
         return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), linear4bit.fused_layers(self))
+
+
+def _rows_to_train(setup: Setup, model: Any, resumed: TokenRows | None) -> TokenRows:
+    """Find the untrained tokens, and warn of them. A resumed training keeps the rows that it began with."""
+    summary = setup.data.summary
+    found = token_rows.untrained(model, setup.plan.lora, summary.added_tokens, summary.supervised_added_tokens)
+    found = setup.group.broadcast(found)
+    rows = found if resumed is None else resumed
+    if tokens := sorted({token for each in (rows or found).values() for token in each}):
+        problem = f"The base model was never trained on {listed(setup.base.tokenizer.convert_ids_to_tokens(tokens))}"
+        trained = "so the adapter trains those tokens' rows too. Load it with PEFT, or serve the merged model"
+        untrained = "and the checkpoint does not train those rows. Train into a new output, or the model may not stop"
+        setup.warn(f"{problem}, {trained if rows else untrained}.")
+    return rows

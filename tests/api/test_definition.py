@@ -42,6 +42,16 @@ def test_the_training_is_immutable_and_the_rest_is_not(api):
     api.kubectl("delete", "qlj", "fixed")
 
 
+def test_a_templates_arguments_are_stored_whole_and_cannot_change(api):
+    arguments = {"enable_thinking": False, "reasoning_effort": "low", "builtin_tools": ["python"], "budget": {"a": 1}}
+    stored = json.loads(api.apply(manifest("args", model={"chatTemplateArgs": arguments}), flags=("-o", "json")).stdout)
+    assert stored["spec"]["model"]["chatTemplateArgs"] == arguments
+    changed = manifest("args", model={"chatTemplateArgs": arguments | {"enable_thinking": True}})
+    assert "under a new name" in api.apply(changed, check=False).stderr
+    api.apply(manifest("args", model={"chatTemplateArgs": arguments}, suspend=True))
+    api.kubectl("delete", "qlj", "args")
+
+
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_an_example_and_what_it_renders_to_pass_pod_security_restricted(api, example):
     api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "strict"}})

@@ -27,7 +27,7 @@ import trl
 
 from qlorajob.api.plan import Plan
 from qlorajob_trainer.data import examples, preparation
-from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.data.encoder import Encoder
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.models.precision import BY_NAME
 

@@ -10,7 +10,7 @@ import yaml
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
 from qlorajob_trainer.data import preparation
-from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.data.encoder import Encoder
 from tests.support import jobs, models
 
 CHAT_MODEL, T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"
@@ -40,9 +40,12 @@ def test_every_rows_tokens_are_the_templates_and_only_its_answers_are_supervised
     text = path.read_text()
     rows = json.loads(text) if name.endswith(".json") else [json.loads(line) for line in text.strip().split("\n")]
     dataset = Dataset.model_validate({"uri": "file:///x", **settings})
-    batches = preparation.contents(Place(scheme="file", path=str(path)), dataset, [])
-    contents = [each for batch in batches for each in batch]
-    for row, content, example in zip(rows, contents, Encoder(tokenizer, 8192).encode(contents), strict=True):
+    contents, encoder = (
+        preparation.contents(Place(scheme="file", path=str(path)), dataset, []),
+        Encoder(tokenizer, 8192),
+    )
+    for row, content in zip(rows, contents, strict=True):
+        (example,) = encoder.encode(content).examples
         rendered = tokenizer.apply_chat_template(content.messages, tools=content.tools or None)
         assert example.tokens.tolist() == rendered["input_ids"]
         # A token may join the header's last newline with an answer's own leading space.
@@ -68,7 +71,7 @@ def test_it_trains_and_the_merged_model_matches_base_plus_adapter(shared, tmp_pa
     job = jobs.manifest(
         model=model,
         dataset={"uri": f"file://{shared}/data/{name}", "evalFraction": 0.03, **settings},
-        output={"uri": f"file://{tmp_path}", "merge": True},
+        output={"uri": f"file://{tmp_path}", "merge": True, "mergeInto": "original"},
         training={"maxSteps": 3, "batchSize": 2, "maxLength": 400, "learningRate": 0.001},
         distributed={"gpusPerPod": 0},
     )

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from qlorajob_trainer.data import examples, preparation
-from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.data.encoder import Encoder
 from tests.support import in_process, jobs, models
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -1,5 +1,7 @@
 """The built-in trainer on two real nodes."""
 
+import json
+
 import pytest
 
 from tests.support import jobs, models
@@ -25,6 +27,23 @@ def test_two_pods_give_one_processs_losses_and_an_output_that_outlives_them(
     assert (report["worldSize"], report["evalLossAfter"]) == (2, status["result"]["evalLossAfter"])
     assert report["losses"] == pytest.approx(undisturbed(), abs=1e-3)
     assert models.adapter_changes_logits(tiny_model, cluster.volume / launcher / "adapter")
+
+
+def test_each_warning_about_the_data_is_in_the_log_an_event_the_status_and_the_report(cluster, training, tmp_path):
+    good = {"prompt": "Help?", "completion": "Yes."}
+    rows = [good, good | {"label": False}, good | {"context": "The manual."}]
+    (path := tmp_path / "warned.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    dataset = {"uri": cluster.add_to_volume(path), "evalFraction": 0}
+    cluster.apply(training("warned", dataset=dataset, distributed={"pods": 1}))
+    warnings = cluster.finished("warned")["result"]["warnings"]
+    assert [each[:45] for each in warnings] == [
+        f"In 1 of 3 rows (first: warned.jsonl line {n}), {w}" for n, w in ("2'", "3t")
+    ]
+    log = cluster.kubectl("logs", "-l", "qlorajob.dev/job=warned", "--tail=-1").stdout
+    assert [f"qlorajob: Warning: {each}" in log for each in warnings] == [True, True]
+    assert jobs.report_in(cluster.volume / "warned")["warnings"] == warnings
+    eventually(lambda: cluster.events("warned").count("TrainingWarning") == 2)
+    cluster.kubectl("delete", "qlj", "warned")
 
 
 def test_gpus_that_are_not_there_fail_the_job_instead_of_training_on_the_cpu(cluster, training):

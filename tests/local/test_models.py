@@ -4,16 +4,13 @@ import json
 import shutil
 import xml.dom.minidom
 
-import peft
 import pytest
 import torch
 import transformers
 
 from qlorajob_trainer.data import examples, preparation
-from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.data.encoder import Encoder
 from qlorajob_trainer.data.order import Order
-from qlorajob_trainer.export import merge
-from qlorajob_trainer.models import base_model, loading
 from tests.support import in_process, jobs, models
 
 SHORT = {"epochs": None, "maxSteps": 4, "batchSize": 8}
@@ -41,7 +38,7 @@ def test_the_usual_knobs_the_trackers_and_the_merge(training, tiny_model, tmp_pa
         lora={"rsLora": True, "dora": True, "modulesToSave": ["lm_head"], "dropout": 0.05},
         training=SHORT | settings,
     )
-    job["spec"]["output"]["merge"] = True
+    job["spec"]["output"] |= {"merge": True, "mergeInto": "original"}
     report, out = learns(job, tmp_path), tmp_path / "out"
     assert models.logits_of(out / "merged").allclose(models.logits_of(tiny_model, out / "adapter"), atol=1e-4)
     assert (out / "merged/chat_template.jinja").read_text() == template
@@ -112,36 +109,3 @@ def test_an_encoder_decoder_gives_the_same_losses_on_two_ranks(training, tiny_t5
     shutil.rmtree(tmp_path / "out")
     job = training(tmp_path / "out", model=t5, distributed={"pods": 2}, training={"microBatchSize": 8})
     assert learns(job, tmp_path)["losses"] == pytest.approx(alone["losses"], abs=1e-3)
-
-
-SMALL = {"vocab_size": 512, "num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 32}
-
-
-@pytest.mark.parametrize(
-    ("config", "lora"),
-    [
-        (transformers.GPT2Config(**SMALL), {"target_modules": "all-linear", "use_dora": True}),
-        (transformers.LlamaConfig(**SMALL, tie_word_embeddings=True), {"modules_to_save": ["lm_head"]}),
-        (transformers.LlamaConfig(**SMALL, tie_word_embeddings=True), {"target_modules": ["embed_tokens", "o_proj"]}),
-        (transformers.T5Config(**SMALL, d_ff=32, decoder_start_token_id=0), {"target_modules": "all-linear"}),
-    ],
-    ids=["transposed weights", "tied head", "tied embedding", "encoder-decoder"],
-)
-def test_a_merge_in_many_shards_matches_base_plus_adapter(plan_for, tmp_path, config, lora):
-    kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-    (original := kind.from_config(config, dtype=torch.bfloat16)).save_pretrained(
-        tmp_path / "base", max_shard_size="50KB"
-    )
-    models.tiny_tokenizer().save_pretrained(tmp_path / "base")
-    adapted = peft.get_peft_model(original.float(), peft.LoraConfig(**lora))
-    for weight in adapted.parameters():
-        weight.data += 0.1 * torch.randn_like(weight) * weight.requires_grad
-    adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
-    (tmp_path / "adapter/loss.svg").touch()
-    (merged := tmp_path / "merged").mkdir()
-    plan = plan_for(model={"uri": f"file://{tmp_path}/base"})
-    base = base_model.inspect(plan, None)
-    merge.write(base, loading.skeleton(plan, base), tmp_path / "adapter", merged, in_fp32=True, shard_bytes=20_000)
-    assert len(list(merged.glob("*.safetensors"))) > 2
-    assert models.adapter_changes_logits(tmp_path / "base", tmp_path / "adapter")
-    assert models.logits_of(merged).allclose(models.logits_of(tmp_path / "base", tmp_path / "adapter"), atol=1e-4)

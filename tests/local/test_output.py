@@ -9,6 +9,7 @@ from qlorajob.api.locations import S3
 from qlorajob.api.plan import Owner, Place
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.claim import Claim
+from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import OutputWriter, open_store
 from tests.support import s3
 
@@ -32,7 +33,13 @@ def owner(name="job", attempt=1):
 @pytest.fixture
 def take(store):
     taken = []
-    yield lambda seed=1, **who: taken.append(OutputWriter(store, owner(**who), {"seed": seed})) or taken[-1]
+
+    def take(seed=1, tensors=None, **who):
+        identity = TrainingIdentity(fingerprint={"seed": seed}, model_tensors=tensors)
+        taken.append(OutputWriter(store, owner(**who), identity))
+        return taken[-1]
+
+    yield take
     for output in taken:
         output.close()
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from qlorajob.api.locations import S3
+from qlorajob.api.locations import S3, Dataset
 from qlorajob.api.plan import Place
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import sources
@@ -76,7 +76,9 @@ def fetch_over_https(tmp_path, monkeypatch):
     with web.serving(answer, tmp_path / "certificate") as url:
         host = url.removeprefix("https://")
         yield lambda path: list(
-            sources.fetch(Place(scheme="https", name=host, path=path, field="dataset"), None, tmp_path)
+            sources.fetch(
+                Place(scheme="https", name=host, path=path, field="dataset"), Dataset(uri="file:///x"), tmp_path, []
+            )
         )
 
 
@@ -104,4 +106,4 @@ def test_a_failed_download_is_named_without_its_query(fetch_over_https, path, re
 def test_data_that_s3_lacks_is_named(s3_url, s3_keys, tmp_path, bucket, words):
     place = Place(scheme="s3", name=bucket, path="absent.csv", field="dataset", s3=S3(endpoint=s3_url))
     with pytest.raises(Diagnosed, match=words):
-        list(sources.fetch(place, None, tmp_path))
+        list(sources.fetch(place, Dataset(uri="file:///x"), tmp_path, []))

@@ -9,22 +9,9 @@ from safetensors.torch import load_file
 
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import examples, preparation
-from qlorajob_trainer.data.formats import Content
-from qlorajob_trainer.data.masks import Encoder
+from qlorajob_trainer.data.encoder import Encoder
 from qlorajob_trainer.models import adapter, base_model, loading
 from tests.support import jobs, models
-
-CHAT = [
-    {"role": "system", "content": "Say yes"},
-    {"role": "user", "content": "yes?"},
-    {"role": "assistant", "content": "<think>hm</think>yes"},
-    {"role": "user", "content": "Sure?"},
-    {"role": "assistant", "content": "Oui, café "},
-]
-FORGETS_THOUGHTS = models.CHAT_TEMPLATE.replace(
-    "m.content", "(m.content if loop.last else m.content.split('</think>')[-1])"
-)
-INST = "{% for m in messages %}{{ ' ' + m.content.strip() + '<end>' if m.role == 'assistant' else '[I]' + m.content + '[/I]' }}{% endfor %}"  # noqa: E501
 
 
 @pytest.fixture
@@ -78,57 +65,6 @@ def test_a_partial_adapter_is_refused(loaded, tmp_path):
         adapter.save(loaded[2], dict(list(adapter.trainable(loaded[2]).items())[1:]), tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("template", "conversation", "expected"),
-    [
-        (models.CHAT_TEMPLATE, CHAT, "<think>hm</think>yes<end>Oui, café <end>"),
-        (FORGETS_THOUGHTS, CHAT, "yes<end>Oui, café <end>"),
-        (INST, CHAT, " <think>hm</think>yes<end> Oui, café<end>"),
-        (None, CHAT[3:], "Oui, café <end>"),
-        (models.CHAT_TEMPLATE, [*CHAT[:2], CHAT[2] | {"weight": 0}, *CHAT[3:]], "Oui, café <end>"),
-    ],
-)
-def test_only_the_answers_and_their_ends_are_supervised(template, conversation, expected):
-    assert supervised_text(Content("row 1", conversation), template) == expected
-
-
-def supervised_text(content, template):
-    tokenizer = models.tiny_tokenizer(template)
-    (example,) = Encoder(tokenizer, 2048).encode([content])
-    return tokenizer.decode(example.tokens[example.supervised])
-
-
-CALL = {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "add", "arguments": {"to": "é"}}}]}
-WITH_TOOLS = Content(
-    "row 7",
-    [{"role": "user", "content": "add it"}, CALL, {"role": "tool", "content": "7"}, CHAT[4]],
-    [{"type": "function", "function": {"name": "search"}}],
-)
-
-
-def test_a_tool_call_is_supervised_with_its_arguments_and_its_result_is_not():
-    expected = '<tool_call>{"name": "add", "arguments": {"to": "é"}}</tool_call><|im_end|>Oui, café <|im_end|>'
-    assert supervised_text(WITH_TOOLS, jobs.example("tool-calls")["spec"]["model"]["chatTemplate"]) == expected
-
-
-@pytest.mark.parametrize(
-    ("template", "words"),
-    [
-        ("{{ raise_exception('no system role') }}", "no system role"),
-        (models.CHAT_TEMPLATE, "drops the tools"),
-        ("{{ tools }}" + models.CHAT_TEMPLATE, "drops the tool calls in message 2"),
-        (None, "tool calls need one"),
-    ],
-)
-def test_a_template_that_refuses_a_row_or_drops_its_tools_is_named(template, words):
-    with pytest.raises(Diagnosed, match=f"row 7: .*{words}"):
-        supervised_text(WITH_TOOLS, template)
-
-
-def test_plain_text_is_supervised_to_its_end_without_the_template():
-    assert supervised_text(Content("row 1", text="a long story"), models.CHAT_TEMPLATE) == " long story<end>"
-
-
 def test_cut_and_skipped_rows_are_counted_and_shown(training, tmp_path):
     rows = [("a", "b\x1b[2J"), ("a", "b " * 99), ("a " * 99, "b"), ("a", ""), ("", "b")]
     table = "".join(f"{a},{b}\n" for a, b in [("prompt", "completion"), *rows, ("Как сбросить пароль?", "")])
@@ -137,4 +73,5 @@ def test_cut_and_skipped_rows_are_counted_and_shown(training, tmp_path):
     shown = jobs.cli("data", "-", "--volume", f"data={path.parent}", input=json.dumps(job)).stdout
     assert "<start>user\na<end>\n<start>assistant\n«b\\x1b[2J<end>»" in shown
     assert "6 rows: 1 truncated, 4 skipped" in shown
+    assert "Warning: In 2 of 6 rows (first: rows.csv line 5), the column 'completion' is empty, so the row is" in shown
     assert "Warning: rows.csv was guessed to be cp1251, in which it reads 'Как', 'сбросить', 'пароль'." in shown

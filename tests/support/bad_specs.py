@@ -8,6 +8,7 @@ REFUSED_AT_APPLY = [
     ({"model": None}, "spec.model"),
     ({"model": {"uri": "s3://bucket/model"}}, "spec.model.uri"),
     ({"output": {"uri": "adapters/x"}}, "spec.output.uri"),
+    ({"dataset": {"allow": ["anything"]}}, "spec.dataset.allow[0]"),
     ({"lora": {"rank": 0}}, "spec.lora.rank"),
     ({"lora": {"rank": "16"}}, "spec.lora.rank"),
     ({"lora": {"dropout": 1}}, "spec.lora.dropout"),
@@ -24,6 +25,8 @@ REFUSED_AT_APPLY = [
     ({"pod": {"env": [{"name": "A", "value": 1}]}}, "spec.pod.env[0].value"),
 ]
 REFUSED_BY_PLANNING = [
+    ({"model": {"chatTemplateArgs": {"tools": []}}}, "spec.model.chatTemplateArgs"),
+    ({"output": {"mergeInto": "original"}}, "spec.output.mergeInto"),
     ({"model": {"uri": "/models/base"}}, "spec.model.uri"),
     ({"quantization": {"bits": 8}, "distributed": {"strategy": "zero3"}}, "spec.quantization.bits"),
     ({"lora": {"dora": True}, "distributed": {"strategy": "zero3"}}, "spec.lora.dora"),

@@ -114,7 +114,8 @@ class Ending(dict):
 
 
 def library_warnings_in(log):
-    return re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
+    lines = re.findall(r".*(?:Warning\b|WARNING|deprecated|will be cast).*", log)
+    return [line for line in lines if not re.search("qlorajob: Warning:|TrainingWarning|^Warning: In ", line)]
 
 
 def finish(process):

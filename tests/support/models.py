@@ -63,6 +63,19 @@ def logits_of(model, adapter=None, **options):
     return (PeftModel.from_pretrained(base, adapter) if adapter else base)(**inputs).logits.detach()
 
 
+def answer_of(folder, question, base=None):
+    """Generate as a user would, with the saved tokenizer and generation config. With a `base`, load an adapter."""
+    from peft import PeftModel
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(base or folder, dtype="float32")
+    model = PeftModel.from_pretrained(model, folder) if base else model
+    chat = [{"role": "user", "content": question}]
+    prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    settings = transformers.GenerationConfig.from_pretrained(folder, max_new_tokens=40)
+    return tokenizer.decode(model.generate(**prompt, generation_config=settings)[0, prompt["input_ids"].shape[1] :])
+
+
 def train_plainly(adapted, data, batch_size, steps, learning_rate):
     """The losses of a padded loop that takes nothing of this project's but the order of the examples."""
     import torch

@@ -62,6 +62,11 @@ def test_the_relay_masks_secrets_and_keeps_records_on_lines_of_their_own(monkeyp
     assert written.getvalue() == b'{forged}\nkey [redacted], unfinished\n\x1e{"qlorajob":1,"kind":"active"}\n'
 
 
+def test_a_termination_message_keeps_the_completion_with_as_many_warnings_as_fit():
+    complete = records.fit([records.CompleteRecord(rows_read=7, warnings=["w" * 400] * 24)], 4096)
+    assert (len(complete) <= 4096, b'"rowsRead":7' in complete, complete.count(b"w" * 400)) == (True, True, 10)
+
+
 def test_a_termination_message_keeps_the_end_of_a_long_error():
     content = records.fit([records.ErrorRecord(lines=[*["frame" * 40] * 40, "ValueError: the point"])], 4096)
     assert len(content) <= 4096

@@ -47,6 +47,7 @@ EXCEPTIONS = [
     ("NativeCrash", "RuntimeError: DataLoader worker (pid 9) is killed by signal: Segmentation fault."),
     ("NetworkFailure", "torch.distributed.DistBackendError: NCCL error\nBootstrap : no socket interface found"),
     ("RendezvousFailed", "torch.distributed.elastic.rendezvous.api.RendezvousTimeoutError"),
+    ("ExportDamaged", "Diagnosed: merged/ is not the model that was trained: its loss is 9.1, and should be 0.6"),
     ("RanksDiverged", "Diagnosed: the ranks ended with different adapters, so they trained apart"),
     ("HubUnreachable", "huggingface_hub.errors.HfHubHTTPError: 503 Server Error: Service Unavailable"),
     ("Terminated", "KeyboardInterrupt"),

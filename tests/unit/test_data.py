@@ -1,14 +1,17 @@
 """Tests how files are found, decoded and turned into conversations, and the order of examples."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import re
 import subprocess
 import sys
 import tracemalloc
 import zipfile
 
+import openpyxl
 import pyarrow.parquet
 import pytest
 from hypothesis import given
@@ -20,7 +23,7 @@ from qlorajob.api.plan import Place
 from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.data import files, order, preparation, rows, sources
+from qlorajob_trainer.data import compression, files, order, preparation, rows, sources
 from qlorajob_trainer.data.micro_batches import BatchSplitter
 from tests.support import jobs, web
 
@@ -45,6 +48,29 @@ def parquet(values):
     return file.getvalue()
 
 
+def arrow(values, writer=pyarrow.ipc.new_stream):
+    table, file = pyarrow.Table.from_pylist(values), io.BytesIO()
+    with writer(file, table.schema) as stream:
+        stream.write_table(table)
+    return file.getvalue()
+
+
+def zstandard(content):
+    return pyarrow.compress(content, "zstd", asbytes=True)
+
+
+def workbook(formats=(), **sheets):
+    book = openpyxl.Workbook()
+    for title, table in sheets.items():
+        sheet = book.create_sheet(title)
+        for cells in table:
+            sheet.append(cells)
+        for cell, number_format in formats:
+            sheet[cell].number_format = number_format
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
 def zipped(name):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         archive.writestr(name, "<workbook/>")
@@ -60,8 +86,8 @@ def contents(path, content=None, warnings=None, **dataset):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     settings = Dataset.model_validate({"uri": "file:///rows", **dataset})
-    batches = preparation.contents(Place(scheme="file", path=str(path)), settings, [] if warnings is None else warnings)
-    return [each for batch in batches for each in batch]
+    place = Place(scheme="file", path=str(path))
+    return list(preparation.contents(place, settings, [] if warnings is None else warnings))
 
 
 SPELLINGS = [
@@ -93,6 +119,14 @@ SPELLINGS = [
     ("rows.tsv", TSV),
     ("rows.tsv", 'prompt\tcompletion\nCafé?\tOui\n"Add\n\n1, 2"\t3\n'),
     ("rows.txt", TSV.encode("utf-16")),
+    ("rows.jsonl.zst", b"".join(zstandard(lines([row]).encode()) for row in ROWS)),
+    ("rows.csv.bz2", bz2.compress(CSV.encode())),
+    ("rows.json.xz", lzma.compress(json.dumps(ROWS).encode())),
+    ("data-00000-of-00001.arrow", arrow(ROWS)),
+    ("rows.feather", arrow(ROWS, pyarrow.ipc.new_file)),
+    ("rows.xlsx", workbook(Rows=[["Title"], [], list(ROWS[0]), ["Café?", None, "Oui"], [], ["Add", "1, 2", 3.0]])),
+    ("rows", workbook(May=[list(ROWS[0]), list(ROWS[0].values())], June=[list(ROWS[1]), list(ROWS[1].values())])),
+    ("rows.txt", CSV),
     ("rows.parquet", parquet(ROWS)),
     ("rows.parquet.gz", gzip.compress(parquet([{"messages": messages} for messages in CONVERSATIONS]))),
 ]
@@ -216,6 +250,52 @@ def test_a_text_file_has_a_row_on_each_line(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    "first", ["Text, as we know, is hard", "Text, yes", "Prompt, completion, and so on", "Messages; many of them"]
+)
+def test_prose_that_begins_with_a_columns_name_is_not_a_table(tmp_path, first):
+    assert [each.text for each in contents(tmp_path / "book.txt", f"{first}\nOne, two")] == [first, "One, two"]
+
+
+@pytest.mark.parametrize(
+    ("body", "answers", "warning"),
+    [
+        ('a\t"Out\nb\tLower\nc\t27"\n', ['"Out', "Lower", '27"'], "the quote is read as text"),
+        ('a\t"Out\nb\tLower\n', ['"Out', "Lower"], "the quote is read as text"),
+        ('a\t"Out\nb\tA "big" one\n', ['"Out', 'A "big" one'], "the quote is read as text"),
+        ('a\t"def f():\n\treturn 1"\n', ["def f():\n\treturn 1"], None),
+        ('a\t"One\ntwo\nb\tthree"\n', ["One\ntwo\nb\tthree"], "a stray quote has merged them"),
+        ('a,"Out\nb,Lower\nc,27"\n', ["Out\nb,Lower\nc,27"], "a stray quote has merged them"),
+        ('a,"Hello\nThanks, Al"\n', ["Hello\nThanks, Al"], None),
+    ],
+)
+def test_a_stray_quote_merges_no_rows_in_silence(tmp_path, body, answers, warning):
+    found = contents(tmp_path / "rows.tsv", f"prompt{body[1]}completion\n{body}")
+    assert [each.messages[1]["content"] for each in found] == answers
+    assert [warning in each for each in found[0].remarks.warnings] == [True] * bool(warning)
+
+
+def test_what_a_workbook_shows_otherwise_or_leaves_out_is_told(tmp_path):
+    table = [["prompt", "completion"], ["Share?", 0.5], ["Sum?", 0.1 + 0.2], ["Found?", "#N/A"]]
+    content = workbook([("B2", "0%")], Rows=table, Notes=[["Ask Al"]], Test=table)
+    found = contents(tmp_path / "rows.xlsx", content, warnings := [])
+    assert [each.messages[1]["content"] for each in found] == ["0.5", "0.3", "#N/A"]
+    assert [re.findall("without its format|an error", str(each.remarks.warnings)) for each in found] == [
+        ["without its format"],
+        [],
+        ["an error"],
+    ]
+    assert [each[:42] for each in warnings] == ["The sheets 'Notes', 'Test' of rows.xlsx ar"]
+
+
+def test_parquet_adds_no_null_arguments_to_a_tool_call(tmp_path):
+    arguments = [{"city": "Oslo"}, {"days": 2}]
+    calls = [[{"function": {"name": "weather", "arguments": each}}] for each in arguments]
+    content = parquet([{"messages": [{"role": "assistant", "tool_calls": each}]} for each in calls])
+    found = contents(tmp_path / "rows.parquet", content)
+    assert [each.messages[0]["tool_calls"][0]["function"]["arguments"] for each in found] == arguments
+
+
 def test_rows_longer_than_a_read_are_whole(tmp_path):
     texts = ["é" * size for size in (2**20 // 6 - 3, 3, 2**19, 1)]
     found = contents(tmp_path / "rows.json", json.dumps([{"text": text} for text in texts], indent=1))
@@ -254,12 +334,19 @@ BAD = [
     ("rows.csv", f"```\n{CSV}```\n", "line 5: it has no column 'output', only 'instruction' .holding '```'"),
     ("rows.txt", "version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
     ("rows.gz", gzip.compress(lines(ROWS).encode())[:-9], "damaged gzip"),
+    ("rows.zst", zstandard(lines(ROWS).encode())[:-9], "damaged Zstandard"),
+    ("rows.bz2", bz2.compress(lines(ROWS).encode())[:-9], "damaged bzip2"),
+    ("rows.arrow", arrow(ROWS)[:-40], "not a whole Arrow file"),
+    ("rows.xlsx", workbook(Rows=[["q", "a"], [1, 2]]), "rows.xlsx sheet 'Rows' row 2: its columns are 'q', 'a'"),
+    ("rows.xlsx", b"\xd0\xcf\x11\xe0" + bytes(500), "protected by a password"),
+    ("rows", lines([{"messages": "[" * 5000}]), "rows line 1: its lists or objects are nested too deeply"),
+    ("rows", lines(ROWS) + '{"a": ' * 5000, "rows line 3: its lists or objects are nested too deeply"),
     ("rows.csv", "Title\nq;a\n1;2\n", "rows.csv line 3: its columns are 'q', 'a'"),
     ("rows.csv", CSV + '"Two\nlines",,x\na,b,c,d\n', "rows.csv line 6: it has 4 cells under 3 columns"),
     ("rows.csv", CSV + '"never closed,,x\n', "rows.csv line 4: its quotes do not pair up"),
     ("rows.csv", "prompt,completion,Prompt\na,b,c", "two columns are named 'prompt'"),
     ("rows.csv", "<!DOCTYPE html>", "a web page"),
-    ("rows.xlsx", zipped("xl/workbook.xml"), "is binary .*spreadsheet"),
+    ("rows.xlsx", zipped("xl/workbook.xml"), "not a whole Excel workbook"),
     ("rows.parquet", parquet(ROWS)[:-9], "not a whole Parquet file"),
     ("rows.md", "words", "must be named .txt"),
     ("rows", '{"text": "' + "x" * (rows.MAX_ROW_CHARACTERS + 1), "rows line 1: the row is longer than the limit"),
@@ -276,24 +363,26 @@ def test_a_bad_file_or_row_is_named(tmp_path, name, content, words):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "rows").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(rows.MAX_BYTES + 1)
     with pytest.raises(Diagnosed, match="larger than the limit of 32 GiB"):
         contents(path)
 
 
 def test_a_file_that_unzips_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    monkeypatch.setattr(compression, "MAX_BYTES", 1000)
     with pytest.raises(Diagnosed, match="unzips to more than the limit"):
         contents(tmp_path / "rows.txt.gz", gzip.compress(b"a" * 1001))
 
 
 READ_FROM_THE_HUB = """
 import sys
+from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
 from qlorajob_trainer.data import sources
 
 for path in sys.argv[1:]:
-    fetched = sources.fetch(Place(scheme="hf", name="acme/rows", path=path, field="dataset"), None, None)
+    place = Place(scheme="hf", name="acme/rows", path=path, field="dataset")
+    fetched = sources.fetch(place, Dataset(uri="hf://x"), None, [])
     print("".join(file.read_text() for file, _ in fetched))
 """
 
@@ -323,7 +412,7 @@ def test_a_token_follows_a_redirect_only_on_its_own_host(tmp_path, monkeypatch):
     monkeypatch.setenv("QLORAJOB_DATASET_TOKEN", "reader")
     with web.serving(answer, tmp_path / "certificate") as url, web.serving(answer) as elsewhere:
         place = Place(scheme="https", name=url.removeprefix("https://"), path="/rows.txt", field="dataset")
-        ((path, _),) = sources.fetch(place, None, tmp_path)
+        ((path, _),) = sources.fetch(place, None, tmp_path, [])
     assert path.read_bytes() == b"rows"
     assert tokens == {"/rows.txt": "Bearer reader", "/moved": "Bearer reader", "/stored": None}
 
@@ -332,37 +421,6 @@ def test_a_folders_files_may_differ_in_kind(tmp_path):
     (tmp_path / "b.csv").write_text("prompt,completion\n" + '"Add\n\n1, 2",3')
     (tmp_path / "a.jsonl").write_text(lines(ROWS[:1]))
     assert [each.messages for each in contents(tmp_path)] == CONVERSATIONS
-
-
-@pytest.mark.parametrize(
-    ("names", "split", "expected"),
-    [
-        ("b.csv a.json notes.txt README.md ._a.json .cache/c.json dataset_info.json", None, "a.json b.csv"),
-        (
-            "data/train-0.parquet data/train-1.parquet data/test-0.parquet",
-            None,
-            "data/train-0.parquet data/train-1.parquet",
-        ),
-        ("train_sft.json train_gen.json", "train_sft", "train_sft.json"),
-        ("contest.jsonl validation.jsonl", None, "contest.jsonl"),
-        ("one.txt two.txt.gz", None, "one.txt two.txt.gz"),
-    ],
-)
-def test_which_of_a_folders_files_are_read(names, split, expected):
-    assert sources.choose(names.split(), split, "here") == expected.split()
-
-
-@pytest.mark.parametrize(
-    ("names", "words"),
-    [
-        ("main/train.csv hard/train.csv", "several subsets"),
-        ("test.csv", "only test.csv"),
-        ("a.csv a.json", "same rows"),
-    ],
-)
-def test_a_folder_that_leaves_a_doubt_is_refused(names, words):
-    with pytest.raises(Diagnosed, match=words):
-        sources.choose(names.split(), None, "here")
 
 
 @given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 8), st.integers(1, 5), st.integers(0, 3))

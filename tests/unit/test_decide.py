@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 
 from qlorajob.diagnosis.pods import Note, Pod
+from qlorajob.lifecycle import events
 from qlorajob.lifecycle.model import AbortPod, DeletePod, ExpirePod, Gang, StartAttempt, StopCreatingPods
 from tests.support import logs
 from tests.support.lifecycle import COMPLETE, SEGFAULT, START, Job, ended, idle, progress, running
@@ -168,3 +169,18 @@ def test_retries_run_out_unless_a_checkpoint_is_made():
     assert job.fail_and_wait(cut) == [StartAttempt(2)]
     assert job.fail_and_wait(progress(5, fromStep=0, checkpointStep=4) + cut) == [StartAttempt(3)]
     assert (job.fail_and_wait(cut), job.status.reason) == ([], "HubUnreachable")
+
+
+def test_warnings_reach_the_status_and_the_events_once_and_without_secrets():
+    job, told = Job(), ["In 1 of 2 rows (first: a.csv line 2), 'label' is false.", "Left out: hf_" + "aB3" * 11]
+    before = job.status
+    job.see(running(0, [logs.record("warnings", warnings=told), *progress(1)]), running(1))
+    shown = [told[0], "Left out: [redacted]"]
+    assert [each.message for each in events.between(before, job.status) if each.is_warning] == shown
+    before = job.status
+    ending = [
+        logs.record("complete", rowsRead=2, warnings=each) for each in (told, told[:1])
+    ]  # the repeat is shortened
+    job.see(ended(0, ending, code=0), ended(1, code=0))
+    assert (job.status.result.rows_read, job.status.result.warnings) == (2, shown)
+    assert [each.reason for each in events.between(before, job.status)] == ["Succeeded"]

@@ -28,6 +28,7 @@ PROGRESS_FIELDS = {
 RECORDS = [
     (PROGRESS, "progress", PROGRESS_FIELDS),
     (records.CompleteRecord(eval_loss_after=1.5, rows_read=0), "complete", {"evalLossAfter": 1.5, "rowsRead": 0}),
+    (records.WarningsRecord(warnings=["In 1 of 2 rows"]), "warnings", {"warnings": ["In 1 of 2 rows"]}),
     (records.StopRecord(why="signal", signal=15), "stop", {"why": "signal", "signal": 15}),
     (records.ErrorRecord(lines=["E: é"], reason="DiskFull"), "error", {"lines": ["E: é"], "reason": "DiskFull"}),
     (records.ExcerptRecord(lines=["a"], time=1.5), "excerpt", {"lines": ["a"], "time": 1.5}),
@@ -42,7 +43,7 @@ RECORDS = [
     (records.ExitRecord(code=0, rank=0, repeated=True), "exit", {"code": 0, "rank": 0, "repeated": True}),
 ]
 MESSAGES = [
-    *RECORDS[:4],
+    *RECORDS[:5],
     (
         messages.Heartbeat(5, 1, 2, [Frame("a.py", 1, "f")], in_collective=False),
         "beat",

@@ -20,7 +20,7 @@ STOPPED_EXIT_CODE = 143
 
 _SENT_BY_RANKS: tuple[type[Message], ...] = (
     *(messages.Heartbeat, messages.SavesOnStop, messages.CorrectionMade, messages.RankEnded),
-    *(records.ProgressRecord, records.ErrorRecord, records.StopRecord, records.CompleteRecord),
+    *(records.ProgressRecord, records.WarningsRecord, records.ErrorRecord, records.StopRecord, records.CompleteRecord),
 )
 _CLASS_BY_KIND = {cls.kind: cls for cls in _SENT_BY_RANKS}
 

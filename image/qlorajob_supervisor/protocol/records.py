@@ -1,8 +1,8 @@
 """The records that the supervisor writes for the operator: one line of JSON each, among the job's own output.
 
-A rank sends progress, error, stop and complete records through the channel, and the supervisor makes the rest. The
-operator validates log lines against these same classes. Either side may be of another release, so a new field must be
-optional, and an existing one must keep its name and meaning.
+A rank sends progress, warnings, error, stop and complete records through the channel, and the supervisor makes the
+rest. The operator validates log lines against these same classes. Either side may be of another release, so a new field
+must be optional, and an existing one must keep its name and meaning.
 """
 
 from __future__ import annotations
@@ -76,6 +76,14 @@ class ProgressRecord(Record):
 
 
 @dataclass(frozen=True)
+class WarningsRecord(Record):
+    """Reports what the trainer's checks have found, before it trains. The complete record repeats it."""
+
+    kind = "warnings"
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class CompleteRecord(Record):
     """Reports that the output is whole. Its fields become `status.result`."""
 
@@ -85,6 +93,7 @@ class CompleteRecord(Record):
     rows_read: int | None = None
     rows_truncated: int | None = None
     rows_skipped: int | None = None
+    warnings: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -187,11 +196,20 @@ def encode(record: Record) -> bytes:
 
 
 def fit(records: list[Record], limit: int) -> bytes:
-    """Encode as many records as fit in `limit` bytes, in order. An error loses its first lines to make it fit."""
+    """Encode as many records as fit in `limit` bytes, in order. A record that is too long is shortened first."""
     content = b""
     for record in records:
-        while len(content) + len(encode(record)) > limit and isinstance(record, ErrorRecord) and len(record.lines) > 1:
-            record = dataclasses.replace(record, lines=record.lines[1:])
-        if len(content) + len(encode(record)) <= limit:
-            content += encode(record)
+        fitted: Record | None = record
+        while fitted and len(content) + len(encode(fitted)) > limit:
+            fitted = _shortened(fitted)
+        content += encode(fitted) if fitted else b""
     return content
+
+
+def _shortened(record: Record) -> Record | None:
+    """Drop an error's first line, or a completion's last warning. Return None if there is nothing to spare."""
+    if isinstance(record, ErrorRecord) and len(record.lines) > 1:
+        return dataclasses.replace(record, lines=record.lines[1:])
+    if isinstance(record, CompleteRecord) and record.warnings:
+        return dataclasses.replace(record, warnings=record.warnings[:-1])
+    return None

@@ -8,6 +8,7 @@ import torch
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.distributed.parallel_model import TrainingState
 from qlorajob_trainer.models import adapter
+from qlorajob_trainer.models.token_rows import TokenRows
 from qlorajob_trainer.progress import History
 from qlorajob_trainer.storage.documents import CheckpointManifest
 from qlorajob_trainer.storage.output import CHECKPOINT_FILE, OutputWriter
@@ -22,6 +23,10 @@ class Checkpointer:
         """Find the newest checkpoint now, so that a damaged output fails before the weights are loaded."""
         self._output, self._group, self._keep = output, group, keep
         self._newest = group.share_folder(output.newest_whole_checkpoint() if output else None, scratch / "resumed")
+
+    def token_rows(self) -> TokenRows | None:
+        """Return the rows that the newest checkpoint trains, or None if there is no checkpoint."""
+        return adapter.rows_in(self._newest) if self._newest else None
 
     def load_into(self, model: Any) -> tuple[TrainingState | None, History]:
         """Read the newest checkpoint, if there is one, and put its adapter in the model before that is sharded."""

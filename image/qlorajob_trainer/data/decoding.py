@@ -19,7 +19,7 @@ def open_text(file: BinaryIO, name: str, encoding: str | None, warnings: list[st
         sample = _sample(file)  # empty if all is ASCII, for which chardet answers UTF-8
         found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True, compat_names=False, **CANDIDATES)
         if not (encoding := found["encoding"]):
-            raise invalid(f"{name} is binary ({found['mime_type']}): save it as JSON, JSON Lines, CSV, TSV or Parquet")
+            raise invalid(f"{name} is binary ({found['mime_type']}): save it as JSON Lines, CSV, Parquet or .xlsx")
         # Only Unicode proves itself. A code page takes any bytes, even those of a damaged UTF-8 file.
         words = Counter(re.findall(r"\w{0,8}[^\x00-\x7f]\w{0,12}", sample.decode(encoding, "ignore"))).most_common(5)
         if words and not encoding.startswith("utf"):

@@ -1,5 +1,8 @@
-"""Maps a tokenised dataset from disk, and splits it into training and held-out examples."""
+"""Stores a tokenised dataset on disk, maps it from there, and splits it into training and held-out examples."""
 
+import contextlib
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +13,8 @@ from qlorajob.api.base import Model
 from qlorajob_trainer.data import order
 from qlorajob_trainer.data.masks import Example
 
-TOKENS_FILE, SUPERVISED_FILE, ENDS_FILE, SUMMARY_FILE = "tokens", "supervised", "ends", "summary.json"
+_TOKENS_FILE, _SUPERVISED_FILE, _ENDS_FILE, _ROWS_FILE = "tokens", "supervised", "ends", "rows"
+_SUMMARY_FILE = "summary.json"
 
 
 class Summary(Model):
@@ -18,9 +22,52 @@ class Summary(Model):
     rows_truncated: int
     rows_skipped: int
     highest_token: int
+    added_tokens: list[int]
+    """The tokenizer's added tokens, such as the marks of a turn, that the examples have."""
+    supervised_added_tokens: list[int]
+    stop_tokens: list[int]
+    """The tokens that answers are taught to end with."""
     warnings: list[str]
     digest: str
     """This hashes the tokens, not the files, so the same rows saved in another way are still the same data."""
+
+
+class ExampleWriter(contextlib.ExitStack):
+    """Writes the files that `load` reads."""
+
+    def __init__(self, folder: Path, added_tokens: Iterable[int]) -> None:
+        super().__init__()
+        folder.mkdir(parents=True)
+        names = (_TOKENS_FILE, _SUPERVISED_FILE, _ENDS_FILE, _ROWS_FILE)
+        self._folder, self._files = folder, [self.enter_context((folder / name).open("wb")) for name in names]
+        self._added_tokens, self._digest = set(added_tokens), hashlib.sha256()
+        self._seen, self._supervised = set[int](), set[int]()
+        self._rows = self._length = 0
+
+    def add_row(self, examples: Sequence[Example]) -> None:
+        for example in examples:
+            self._length += len(example.tokens)
+            parts = (example.tokens, example.supervised, np.int64(self._length), np.int64(self._rows))
+            for file, part in zip(self._files, parts, strict=True):
+                file.write(part.tobytes())
+            self._digest.update(example.tokens.tobytes() + example.supervised.tobytes())
+            self._seen.update(example.tokens.tolist())
+            self._supervised.update(example.tokens[example.supervised].tolist())
+        self._rows += bool(examples)
+
+    def finish(self, rows_read: int, rows_truncated: int, stop_tokens: list[int], warnings: list[str]) -> None:
+        summary = Summary(
+            rows_read=rows_read,
+            rows_truncated=rows_truncated,
+            rows_skipped=rows_read - self._rows,
+            highest_token=max(self._seen),
+            added_tokens=sorted(self._seen & self._added_tokens),
+            supervised_added_tokens=sorted(self._supervised & self._added_tokens),
+            stop_tokens=stop_tokens,
+            warnings=warnings,
+            digest=self._digest.hexdigest(),
+        )
+        (self._folder / _SUMMARY_FILE).write_text(summary.model_dump_json(), "utf-8")
 
 
 @dataclass(frozen=True)
@@ -48,15 +95,17 @@ class Examples:
 class Data:
     train: Examples
     held_out: Examples
+    rows_held_out: int
     summary: Summary
 
 
 def load(folder: Path, eval_fraction: float, seed: int) -> Data:
-    tokens = np.memmap(folder / TOKENS_FILE, np.int32, "r")
-    supervised = np.memmap(folder / SUPERVISED_FILE, np.bool_, "r")
-    ends = np.fromfile(folder / ENDS_FILE, np.int64)
+    """Map the examples. Whole rows are held out, so no part of a held-out conversation is trained on."""
+    tokens = np.memmap(folder / _TOKENS_FILE, np.int32, "r")
+    supervised = np.memmap(folder / _SUPERVISED_FILE, np.bool_, "r")
+    ends, rows = (np.fromfile(folder / name, np.int64) for name in (_ENDS_FILE, _ROWS_FILE))
     starts = np.concatenate([[0], ends[:-1]])
-    is_held_out = np.zeros(len(ends), bool)
-    is_held_out[order.held_out(len(ends), eval_fraction, seed)] = True
+    held_out_rows = order.held_out(int(rows[-1]) + 1, eval_fraction, seed)
+    is_held_out = np.isin(rows, held_out_rows)
     train, held_out = (Examples(tokens, supervised, starts[part], ends[part]) for part in (~is_held_out, is_held_out))
-    return Data(train, held_out, Summary.model_validate_json((folder / SUMMARY_FILE).read_bytes()))
+    return Data(train, held_out, len(held_out_rows), Summary.model_validate_json((folder / _SUMMARY_FILE).read_bytes()))

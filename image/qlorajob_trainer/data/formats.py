@@ -1,13 +1,15 @@
 """Turns a row of any supported format into a conversation or a plain text."""
 
+import contextlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from qlorajob.api.locations import Dataset
-from qlorajob_trainer.data import messages
+from qlorajob_trainer.data import messages, metadata
 from qlorajob_trainer.data.messages import Message
-from qlorajob_trainer.data.rows import Row
+from qlorajob_trainer.data.rows import TOO_DEEP, Remarks, Row
 
 # Formats are tried in this order, because many datasets have a `text` column beside better ones.
 _NEEDED_COLUMNS = {
@@ -27,13 +29,13 @@ class Content:
     messages: list[Message] = field(default_factory=list)
     tools: list[dict[str, Any]] = field(default_factory=list)
     text: str | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        """Say whether there is no text, or a user's turn is blank, which would teach an answer to no question."""
-        if self.text is not None:
-            return not self.text.strip()
-        return not self.messages or any(m["role"] == "user" and not m["content"].strip() for m in self.messages)
+    is_pair: bool = False
+    """Whether it is a prompt and its completion, both as text. Such a prompt may have been templated already."""
+    blank: str | None = None
+    """What is empty in it, if that leaves nothing to learn, or would teach an answer to no question."""
+    is_excluded: bool = False
+    """Whether the row itself says that it must not be learnt."""
+    remarks: Remarks = field(default_factory=Remarks)
 
 
 class RowParser:
@@ -44,34 +46,102 @@ class RowParser:
         named = [name for name, needed in _NEEDED_COLUMNS.items() if self._names.keys() & set(needed)]
         self._candidates = named or list(_NEEDED_COLUMNS) if dataset.format == "auto" else [dataset.format]
         self._format = ""
+        self._ignored = set(map(metadata.folded, dataset.ignore or ()))
+        self._unread: dict[str, Any] = {}
+        """The columns of the current row that hold something, and that nothing has read yet."""
 
     def has_columns(self, columns: Iterable[str]) -> bool:
         return self._matching_format(list(columns)) is not None
 
     def parse(self, row: Row) -> Content:
         self._format = self._format or self._matching_format(list(row.values)) or self._requested_format(row)
-        if self._format == "text":
-            return Content(row.location, text=self._text(row, "text"))
+        filled = ((metadata.folded(key), value) for key, value in row.values.items())
+        self._unread = {k: value for k, value in filled if k not in self._ignored and not metadata.is_empty(value)}
+        try:
+            content = self._plain_text(row) if self._format == "text" else self._conversation(row)
+        except RecursionError:
+            raise row.error(TOO_DEEP) from None
+        metadata.note_unused(row, self._unread)
+        return content
+
+    def _plain_text(self, row: Row) -> Content:
+        text = self._text(row, "text")
+        blank = None if text.strip() else f"the column {self._name('text')!r} is empty"
+        return Content(row.location, text=text, blank=blank, is_excluded=self._is_excluded(row), remarks=row.remarks)
+
+    def _conversation(self, row: Row) -> Content:
         turns = self._turns(row)
-        if (system := self._text(row, "system")) and turns and turns[0]["role"] != "system":
+        is_pair = self._format == "promptCompletion" and isinstance(self._value(row, "prompt"), str)
+        if turns and turns[0]["role"] != "system" and (system := self._text(row, "system")):
             turns.insert(0, {"role": "system", "content": system})
         is_chat = self._format in ("chat", "sharegpt") or "tools" in self._names
-        return Content(row.location, turns, messages.parse_tools(row, self._value(row, "tools")) if is_chat else [])
+        tools = messages.parse_tools(row, self._value(row, "tools")) if is_chat else []
+        metadata.refuse_media(row, self._unread)
+        if label := metadata.take_bad_label(self._unread):
+            advice = f"To learn such answers all the same, add {label} to spec.dataset.ignore."
+            row.warn(f"{label!r} is false, which marks a bad answer, so the row is skipped. {advice}")
+        is_excluded = self._is_excluded(row) or bool(label)
+        self._forget_repeats(turns)
+        is_pair &= len(turns) == 2
+        return Content(row.location, turns, tools, None, is_pair, self._blank(turns), is_excluded, row.remarks)
+
+    def _is_excluded(self, row: Row) -> bool:
+        if name := metadata.take_switches(row, self._unread):
+            row.warn(f"{name!r} is false or 0, so the row is skipped. To learn it, add {name} to spec.dataset.ignore.")
+        return name is not None
 
     def _turns(self, row: Row) -> list[Message]:
         if self._format in ("chat", "sharegpt"):
-            return messages.parse(row, self._value(row, _NEEDED_COLUMNS[self._format][0]))
+            return messages.parse(row, self._value(row, _NEEDED_COLUMNS[self._format][0]), self._ignored)
         if self._format == "alpaca":
             request = "\n\n".join(filter(str.strip, (self._text(row, "instruction"), self._text(row, "input"))))
-            return [{"role": "user", "content": request}, {"role": "assistant", "content": self._text(row, "output")}]
-        return [*self._as_messages(row, "prompt", "user"), *self._as_messages(row, "completion", "assistant")]
+            last = [{"role": "user", "content": request}, {"role": "assistant", "content": self._text(row, "output")}]
+        else:
+            last = [*self._as_messages(row, "prompt", "user"), *self._as_messages(row, "completion", "assistant")]
+        return [*self._history(row), *last]
+
+    def _history(self, row: Row) -> list[Message]:
+        """Read earlier turns, as LLaMA-Factory's pairs or as messages. Any other `history` is left unread."""
+        history = self._unread.get("history")
+        if isinstance(history, str):
+            with contextlib.suppress(ValueError):
+                history = json.loads(history, strict=False)
+        if not isinstance(history, list):
+            return []
+        if all(isinstance(pair, list) and len(pair) == 2 for pair in history):
+            roles = ("user", "assistant")
+            history = [
+                {"role": who, "content": said} for pair in history for who, said in zip(roles, pair, strict=True)
+            ]
+        elif not all(isinstance(turn, dict) and turn.keys() & {"role", "from"} for turn in history):
+            return []
+        del self._unread["history"]
+        return messages.parse(row, history, self._ignored)
 
     def _as_messages(self, row: Row, column: str, role: str) -> list[Message]:
         """Read a prompt or a completion, which is text or messages. Nothing in a prompt is supervised."""
         value = self._value(row, column)
         if isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value):
-            return [turn | {"weight": 0} if role == "user" else turn for turn in messages.parse(row, value)]
+            turns = messages.parse(row, value, self._ignored)
+            return [turn | {"weight": 0} if role == "user" else turn for turn in turns]
         return [{"role": role, "content": self._text(row, column)}]
+
+    def _forget_repeats(self, turns: list[Message]) -> None:
+        """Many datasets repeat their question in a column of its own, or the whole conversation as `text`."""
+        said = {turn["content"].strip() for turn in turns}
+        for name, value in list(self._unread.items()):
+            if isinstance(value, str) and (value.strip() in said or (name == "text" and all(s in value for s in said))):
+                del self._unread[name]
+
+    def _blank(self, turns: list[Message]) -> str | None:
+        columns = [repr(self._name(column)) for column in _NEEDED_COLUMNS[self._format]]
+        if not turns:
+            return f"the column {columns[0]} is empty"
+        if any(turn["role"] == "user" and not turn["content"].strip() for turn in turns):
+            return f"the column {columns[0]} is empty" if columns[1:] else "a message of the user is empty"
+        if not any(turn["role"] == "assistant" and messages.says_something(turn) for turn in turns[1:]):
+            return f"the column {columns[1]} is empty" if columns[1:] else "no message of the assistant answers"
+        return None
 
     def _matching_format(self, columns: list[str]) -> str | None:
         fits = (name for name in self._candidates if all(self._key(columns, c) for c in _NEEDED_COLUMNS[name]))
@@ -83,20 +153,26 @@ class RowParser:
         known = ", or ".join(" and ".join(needed) for needed in _NEEDED_COLUMNS.values())
         raise row.error(f"its columns are {_outline(row)}, not {known}; name yours in spec.dataset.columns")
 
+    def _name(self, column: str) -> str:
+        return self._names.get(column, column)
+
     def _key(self, columns: Iterable[str], column: str) -> str | None:
         """Find the file's own spelling of a column's name, which may differ in case and in outer spaces."""
-        name = self._names.get(column, column)
+        name = self._name(column)
         alike = (key for key in columns if key.strip().lower() == name.strip().lower())
         return name if name in columns else next(alike, None)
 
     def _value(self, row: Row, column: str) -> Any:
         key = self._key(row.values, column)
         if key is None and column in _NEEDED_COLUMNS[self._format]:
-            raise row.error(f"it has no column {self._names.get(column, column)!r}, only {_outline(row)}")
-        return row.values[key] if key else None
+            raise row.error(f"it has no column {self._name(column)!r}, only {_outline(row)}")
+        if key is None or (metadata.folded(key) in self._ignored and column not in _NEEDED_COLUMNS[self._format]):
+            return None
+        self._unread.pop(metadata.folded(key), None)
+        return row.values[key]
 
     def _text(self, row: Row, column: str) -> str:
-        return messages.as_text(row, self._value(row, column), self._names.get(column, column))
+        return messages.as_text(row, self._value(row, column), self._name(column))
 
 
 def _outline(row: Row) -> str:

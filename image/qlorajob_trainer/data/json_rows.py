@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from qlorajob_trainer.data.rows import MAX_ROW_CHARACTERS, TOO_LONG, ColumnCheck, Row, invalid
+from qlorajob_trainer.data.rows import MAX_ROW_CHARACTERS, TOO_DEEP, TOO_LONG, ColumnCheck, Row, invalid
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff\x1a]")
 
@@ -47,7 +47,9 @@ def _objects(text: TextIO, name: str) -> Iterator[Row]:
                     break  # the row may go on in the next chunk
                 problem = f"{error.msg.removesuffix(' at')} at {buffer[error.pos : error.pos + 20]!r}"
                 raise invalid(f"{name} line {line}: the row is not valid JSON ({problem})") from None
-            except (RecursionError, ValueError) as error:
+            except RecursionError:
+                raise invalid(f"{name} line {line}: {TOO_DEEP}") from None
+            except ValueError as error:
                 raise invalid(f"{name} line {line}: the row cannot be read ({error})") from None
             if not isinstance(values, dict):
                 raise invalid(f"{name} line {line}: a row must be a JSON object, and this is {str(values)[:40]!r}")

@@ -2,8 +2,10 @@
 
 import itertools
 import json
-from typing import Any
+from collections.abc import Collection
+from typing import Any, TypeGuard
 
+from qlorajob_trainer.data import metadata
 from qlorajob_trainer.data.rows import Row
 
 Message = dict[str, Any]
@@ -15,6 +17,8 @@ _ROLES = {
     "human": "user",
     "developer": "system",
 }
+_MAIN_KEYS = ("role", "from", "content", "value")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
 def as_text(row: Row, value: Any, column: str) -> str:
@@ -31,6 +35,14 @@ def as_text(row: Row, value: Any, column: str) -> str:
     return text.replace("\r\n", "\n")
 
 
+def says_something(message: Message) -> bool:
+    return bool(message["content"].strip() or message.get("tool_calls") or message.get("reasoning_content"))
+
+
+def is_supervised(message: Message) -> bool:
+    return message["role"] == "assistant" and says_something(message) and message.get("weight") != 0
+
+
 def _from_json(row: Row, value: Any, what: str) -> Any:
     """Parse a string as JSON, which is how tables and some APIs hold a list or an object."""
     try:
@@ -39,11 +51,12 @@ def _from_json(row: Row, value: Any, what: str) -> Any:
         raise row.error(f"{what} must be JSON ({error})") from None
 
 
-def parse(row: Row, value: Any) -> list[Message]:
+def parse(row: Row, value: Any, ignored: Collection[str]) -> list[Message]:
+    """Return the messages in one spelling. One that must not be learnt has the weight 0."""
     turns = _from_json(row, value, "its messages") or []
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+    if not _is_list_of_objects(turns):
         raise row.error("its messages must be a list of objects with a role and a content")
-    found = [_message(row, {key.strip().lower(): item for key, item in turn.items()}) for turn in turns]
+    found = [_message(row, {metadata.folded(key): item for key, item in turn.items()}, ignored) for turn in turns]
     _pair_calls_with_results(found)
     return found
 
@@ -54,25 +67,53 @@ def parse_tools(row: Row, value: Any) -> list[dict[str, Any]]:
     return [{"type": "function", "function": _without_nulls(function)} for function in functions]
 
 
-def _message(row: Row, turn: dict[str, Any]) -> Message:
+def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Message:
     speaker = str(turn.get("role") or turn.get("from")).strip().lower()
     if speaker not in _ROLES:
         raise row.error(f"each message needs one of the roles system, user, assistant, tool; one has {speaker!r}")
-    content, calls = turn.get("content", turn.get("value")), turn.get("tool_calls") or turn.get("function_call")
+    others = {key: item for key, item in turn.items() if key not in ignored and not metadata.is_empty(item)}
+    content = turn.get("content", turn.get("value"))
+    calls = others.pop("tool_calls", None) or others.pop("function_call", None)
     if speaker == "function_call":
         content, calls = "", content
     elif not calls and not turn.keys() & {"content", "value"}:
         raise row.error(f"a message of the {speaker} has no content")
-    if _ROLES[speaker] == "tool" and isinstance(content, dict | list):
+    message: Message = {"role": _ROLES[speaker]}
+    thought_keys = _REASONING_KEYS if message["role"] == "assistant" else ()
+    thoughts = [others.pop(key) for key in thought_keys if isinstance(others.get(key), str)][:1]
+    if message["role"] == "tool" and isinstance(content, dict | list):
         content = json.dumps(content, ensure_ascii=False)
-    if isinstance(content, list) and all(isinstance(part, dict) and part.get("text") is not None for part in content):
-        content = "".join(as_text(row, part["text"], "content") for part in content)
-    message: Message = {"role": _ROLES[speaker], "content": as_text(row, content, "content")}
-    kept = ("name", "tool_call_id", "weight", "reasoning_content", "thinking")
-    message |= {key: turn[key] for key in kept if turn.get(key) is not None}
+    elif _is_list_of_objects(content):
+        content = _joined(row, content, thoughts)
+    message["content"] = as_text(row, content, "content")
+    if thoughts:
+        message["reasoning_content"] = "".join(as_text(row, thought, "reasoning") for thought in thoughts)
     if calls := _from_json(row, calls, "a tool call"):
         message["tool_calls"] = [_call(row, call) for call in (calls if isinstance(calls, list) else [calls])]
+    message |= {key: others.pop(key) for key in ("name", "tool_call_id") if key in others}
+    if metadata.take_switches(row, others):
+        message["weight"] = 0
+    metadata.refuse_media(row, others)
+    metadata.note_unused(row, {key: item for key, item in others.items() if key not in _MAIN_KEYS})
     return message
+
+
+def _joined(row: Row, parts: list[dict[str, Any]], thoughts: list[Any]) -> str:
+    """Join the parts of a content that are text, and add those that are reasoning to `thoughts`."""
+    texts = []
+    for part in parts:
+        if (kind := part.get("type")) in _REASONING_KEYS:
+            thought = part.get(kind) or part.get("text")
+            thoughts.append(_joined(row, thought, []) if _is_list_of_objects(thought) else thought)
+        elif part.get("text") is not None:
+            texts.append(as_text(row, part["text"], "content"))
+        else:
+            raise row.error(f"a message has a part of the type {kind!r}, and only text can be trained on")
+    return "".join(texts)
+
+
+def _is_list_of_objects(value: Any) -> TypeGuard[list[dict[str, Any]]]:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _function(row: Row, value: Any, what: str) -> dict[str, Any]:
@@ -87,6 +128,7 @@ def _call(row: Row, call: Any) -> dict[str, Any]:
     arguments = _from_json(row, function.get("arguments", function.get("parameters")), "a tool call's arguments") or {}
     if not isinstance(arguments, dict):
         raise row.error("a tool call's arguments must be an object")
+    arguments = _without_nulls(arguments) if row.is_columnar and arguments is function.get("arguments") else arguments
     return {"id": call.get("id"), "type": "function", "function": {"name": function["name"], "arguments": arguments}}
 
 
@@ -104,7 +146,6 @@ def _pair_calls_with_results(found: list[Message]) -> None:
 
 
 def _without_nulls(value: Any) -> Any:
-    """Drop null values, because Parquet gives every object the keys of all the others."""
     if isinstance(value, dict):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -15,7 +15,7 @@ def _shuffled(count: int, seed: int, stream: int) -> NDArray[np.int64]:
 
 
 def held_out(count: int, fraction: float, seed: int) -> NDArray[np.int64]:
-    """Choose the held-out examples: at least one where any are wanted, and never all."""
+    """Choose the held-out rows: at least one where any are wanted, and never all."""
     wanted = min(max(1, round(count * fraction)), count - 1) if fraction else 0
     return _shuffled(count, seed, 0)[:wanted]
 

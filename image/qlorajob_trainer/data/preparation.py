@@ -1,59 +1,48 @@
-"""Tokenises a dataset into a folder, a batch of rows at a time, so that memory does not grow with its size."""
+"""Tokenises a dataset into a folder, a row at a time, so that memory does not grow with its size."""
 
-import hashlib
-import itertools
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
-from qlorajob_trainer.data import examples, files, sources
+from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.data import files, folders, sources
+from qlorajob_trainer.data.coverage import Coverage
+from qlorajob_trainer.data.encoder import Encoded, Encoder
+from qlorajob_trainer.data.examples import ExampleWriter
 from qlorajob_trainer.data.formats import Content, RowParser
-from qlorajob_trainer.data.masks import Encoder
-from qlorajob_trainer.data.rows import invalid
-
-_BATCH_ROWS = 256
+from qlorajob_trainer.data.rows import invalid, listed
+from qlorajob_trainer.data.tally import Tally
 
 
 def prepare(source: Place, dataset: Dataset, encoder: Encoder, folder: Path) -> None:
-    """Write the files that `examples.load` reads. A row with nothing to learn is skipped and counted."""
-    folder.mkdir(parents=True)
-    read = kept = truncated = length = highest_token = 0
-    digest, warnings = hashlib.sha256(), list[str]()
-    with (
-        (folder / examples.TOKENS_FILE).open("wb") as tokens,
-        (folder / examples.SUPERVISED_FILE).open("wb") as supervised,
-        (folder / examples.ENDS_FILE).open("wb") as ends,
-    ):
-        for batch in contents(source, dataset, warnings):
-            read += len(batch)
-            encoded = encoder.encode([content for content in batch if not content.is_empty])
-            for example in (each for each in encoded if each.supervised.any()):
-                kept, truncated, length = kept + 1, truncated + example.truncated, length + len(example.tokens)
-                highest_token = max(highest_token, int(example.tokens.max()))
-                tokens.write(example.tokens.data)
-                supervised.write(example.supervised.data)
-                ends.write(np.int64(length).tobytes())
-                digest.update(example.tokens.tobytes() + example.supervised.tobytes())
-    if not read:
-        raise invalid(f"{source} has no rows")
-    if not kept:
-        within = f"within its first {encoder.max_length} tokens (spec.training.maxLength)"
-        raise invalid(f"{source}: no row has a request and an answer {within}")
-    counts = {"rows_read": read, "rows_truncated": truncated, "rows_skipped": read - kept}
-    summary = examples.Summary(**counts, highest_token=highest_token, digest=digest.hexdigest(), warnings=warnings)
-    (folder / examples.SUMMARY_FILE).write_text(summary.model_dump_json())
+    """Write the files that `examples.load` reads. A row with nothing to learn is skipped, counted and warned of."""
+    tally, coverage, stops = Tally(), Coverage(encoder.max_length), set[str]()
+    if unread := encoder.unread_template_args():
+        tally.general.append(f"The chat template reads no {listed(unread)} (spec.model.chatTemplateArgs).")
+    with ExampleWriter(folder, encoder.control.ids.values()) as writer:
+        for content in contents(source, dataset, tally.general):
+            encoded = Encoded() if content.is_excluded or content.blank else encoder.encode(content)
+            coverage.add(content, encoded)
+            tally.add(content.location, content.remarks)
+            writer.add_row(encoded.examples)
+            stops |= encoded.stops
+        if not tally.rows:
+            raise invalid(" ".join([f"{source} has no rows.", *tally.general]))
+        coverage.require_enough(tally, encoder.allow, source)
+        stop_tokens = sorted(encoder.control.ids[stop] for stop in stops if stop in encoder.control.ids)
+        writer.finish(tally.rows, coverage.truncated, stop_tokens, tally.sentences())
 
 
-def contents(source: Place, dataset: Dataset, warnings: list[str]) -> Iterator[list[Content]]:
-    """Yield the dataset's conversations or texts in batches. A batch comes from one file, and so has one format."""
+def contents(source: Place, dataset: Dataset, warnings: list[str]) -> Iterator[Content]:
+    """Yield the dataset's conversations or texts, and add to `warnings` those about whole files."""
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
-        for path, name in sources.fetch(source, dataset.split, Path(scratch)):
+        for path, name in sources.fetch(source, dataset, Path(scratch), warnings):
             parser = RowParser(dataset)
-            rows = files.read(path, name, dataset.encoding, parser.has_columns, warnings)
-            parsed = (parser.parse(row) for row in rows if not row.is_blank)
-            while batch := list(itertools.islice(parsed, _BATCH_ROWS)):
-                yield batch
+            try:
+                rows = files.read(path, name, dataset.encoding, parser.has_columns, warnings)
+                yield from (parser.parse(row) for row in rows if not row.is_blank)
+            except Diagnosed as error:
+                in_a_folder = not str(source).endswith(name)
+                raise invalid(f"{error} (in a folder, {folders.CHOOSE_YOURSELF})") if in_a_folder else error from None

@@ -1,79 +1,160 @@
-"""Renders a conversation as the model will see it, and finds the spans of text to supervise."""
+"""Renders a chat template, and finds out from trial conversations how it ends a turn and where it puts reasoning."""
 
 import datetime
-import json
-import os
+import functools
+import itertools
+import re
+import string
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from qlorajob_trainer.data.formats import Content
+import jinja2
+
+from qlorajob_trainer.data import control_tokens, reasoning
 from qlorajob_trainer.data.messages import Message
 
-Span = tuple[int, int]
+TEMPLATE_ERRORS = (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError)
+USE_ANOTHER = "set spec.model.chatTemplate to one that keeps them"
 
-# Some templates print today's date, and a job that resumes tomorrow must still see the same tokens.
+# Some templates print today's date, and a job that resumes tomorrow must still see the same tokens. transformers
+# passes a template no functions, so its `strftime_now` is replaced by a macro.
 _FIXED_DATE = datetime.datetime(2025, 1, 1)
-_USE_ANOTHER = "set spec.model.chatTemplate to one that keeps them"
+_DIRECTIVES = [f"%{flag}{letter}" for flag in ("", "-") for letter in string.ascii_letters if letter not in "sEO"]
+_REPLACEMENTS = "".join(f"|replace({each!r}, {_FIXED_DATE.strftime(each)!r})" for each in _DIRECTIVES)
+_DATE_MACRO = "{% macro strftime_now(format) %}{{ format" + _REPLACEMENTS + " }}{% endmacro %}\n"
+
+_QUESTION, _ANSWER, _THOUGHT, _NEXT = "TrialQuestion", "TrialAnswer", "TrialThought", "TrialSequel"
+_TOOL = {"name": "trial", "description": "A trial.", "parameters": {"type": "object", "properties": {}}}
+_CALL = {"id": "call00001", "type": "function", "function": {"name": "trial", "arguments": {"key": _ANSWER}}}
+_ANSWERING: Message = {"role": "assistant", "content": _ANSWER}
+_CALLING: Message = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
+_TAG = r"<[^<>\s]+>|\[/?[A-Z_]+\]"
 
 
-def render(content: Content, tokenizer: Any) -> tuple[str, list[Span]]:
-    """Return the rendered text and the assistant's spans in it. Raise ValueError if the template drops anything."""
+@dataclass(frozen=True)
+class Ending:
+    """How the end of a conversation's last turn differs from the end that the model must write."""
 
-    def render_first(count: int, prompt: bool = False) -> str:
-        options = {"tools": content.tools or None, "tokenize": False, "strftime_now": _FIXED_DATE.strftime}
-        return str(tokenizer.apply_chat_template(content.messages[:count], add_generation_prompt=prompt, **options))
-
-    whole = render_first(len(content.messages))
-    if any(not _contains(whole, tool["function"]["name"]) for tool in content.tools):
-        raise ValueError(f"it drops the tools: {_USE_ANOTHER}")
-    spans = []
-    for index, message in enumerate(content.messages):
-        if message["role"] == "tool" and not _contains(whole, message["content"].strip()):
-            raise ValueError(f"it drops the results of tools: {_USE_ANOTHER}")
-        if index and _is_supervised(message):
-            ending_here = whole if index + 1 == len(content.messages) else render_first(index + 1)
-            spans.append(_span(message, index, render_first(index, prompt=True), ending_here, whole))
-    return whole, spans
+    stop: str
+    """The token at which the model stops."""
+    excess: str = ""
+    """What the template writes, and the model must not."""
+    addition: str = ""
+    """What the model must write in its place."""
+    is_own: bool = True
+    """False if the template ends a turn with no token, so that the model's end of text stands in."""
 
 
-def request_and_answer(content: Content, *, any_history: bool = False) -> tuple[str, str]:
-    """Split a conversation, for a model without a template, into its earlier turns and its last one."""
-    *request, answer = content.messages
-    if content.tools or any(message["role"] == "tool" or "tool_calls" in message for message in content.messages):
-        raise ValueError("the model has none, and tool calls need one: set spec.model.chatTemplate")
-    if not any_history and any(message["role"] == "assistant" for message in request):
-        raise ValueError("the model has none, and a chat of several turns needs one: set spec.model.chatTemplate")
-    return "\n\n".join(turn["content"] for turn in request), answer["content"] if _is_supervised(answer) else ""
+class ChatTemplate:
+    def __init__(
+        self,
+        tokenizer: Any,
+        has_tools: bool,
+        arguments: dict[str, Any],
+        tokens: Collection[str],
+        stops: Collection[str],
+    ) -> None:
+        """`tokens` are the tokenizer's added tokens, and `stops` those at which the model is known to stop."""
+        self._tokenizer, self._arguments, self._tokens, self._stops = tokenizer, arguments, tokens, stops
+        self._trial_tools = [{"type": "function", "function": _TOOL}] * has_tools
+        self.source: str = tokenizer.get_chat_template(tools=self._trial_tools or None)
+        self._with_date = _DATE_MACRO * ("strftime_now" in self.source) + self.source
+        self.own_tags = reasoning.tags_of(self.source)
+        self.tags = self.own_tags or reasoning.THINK
+
+    def render(self, messages: Sequence[Message], tools: list[dict[str, Any]], as_prompt: bool = False) -> str:
+        options = {"chat_template": self._with_date, "add_generation_prompt": as_prompt, "tokenize": False}
+        text = self._tokenizer.apply_chat_template(messages, tools=tools or None, **options, **self._arguments)
+        return control_tokens.with_plain_guards(text)
+
+    def ended(self, written: str, is_call: bool) -> tuple[str, Ending]:
+        """Make a conversation's last turn end with the token at which the model must stop."""
+        ending = self._ending_of_calls if is_call else self.ending
+        written = written.removesuffix(ending.excess) + ending.addition
+        if not written.endswith(ending.stop):
+            raise ValueError(
+                f"it does not end this turn with {ending.stop}, as it does others: set spec.model.chatTemplate"
+            )
+        return written, ending
+
+    @functools.cached_property
+    def takes_reasoning(self) -> bool:
+        """Whether the template has a place for a message's `reasoning_content`, in an answer or before a call."""
+        return any(_THOUGHT in self._try(turn | reasoning.keys(_THOUGHT)) for turn in (_ANSWERING, _CALLING))
+
+    @functools.cached_property
+    def generation_header(self) -> str:
+        """What follows the question in a generation prompt."""
+        return self._try(as_prompt=True).rpartition(_QUESTION)[2]
+
+    @functools.cached_property
+    def ending(self) -> Ending:
+        """How an answer ends."""
+        last, between = self._closing_of(_ANSWERING, {"role": "user", "content": _NEXT})
+        closers, followers = self._markers(last), self._markers(between)
+        if not closers:
+            return self._by_the_next_turn(last, between)
+        # Phi ends the conversation after the turn, and gpt-oss ends its last turn with another token than the rest.
+        pairs = itertools.takewhile(lambda pair: pair[0][0] == pair[1][0], zip(closers, followers, strict=False))
+        own = self._before_a_header(closers)
+        stop = self._stop_among(own[: len(list(pairs))]) or self._stop_among(own)
+        return Ending(stop[0], last[stop.end() :]) if stop else self._by_the_end_of_text(last[own[-1].start() :])
+
+    @functools.cached_property
+    def _ending_of_calls(self) -> Ending:
+        result = {"role": "tool", "content": _NEXT, "name": "trial", "tool_call_id": _CALL["id"]}
+        (last, between), usual = self._closing_of(_CALLING, result), self.ending
+        if usual.addition and not self._markers(usual.excess):
+            return self._by_the_next_turn(last, between)
+        if last.endswith((usual.stop if not usual.addition else "") + usual.excess):
+            return usual
+        stop = self._stop_among(self._markers(last)[-1:])
+        return Ending(stop[0], last[stop.end() :]) if stop else self._by_the_end_of_text(_trailing_space(last))
+
+    def _closing_of(self, turn: Message, sequel: Message) -> tuple[str, str]:
+        """Return what follows a turn's text when it is the last, and when a sequel comes after it."""
+        _, answer, last = self._try(turn).rpartition(_ANSWER)
+        if not answer:
+            raise ValueError(f"it drops the assistant's turns: {USE_ANOTHER}")
+        return last, self._try(turn, sequel, as_prompt=True).partition(_ANSWER)[2].partition(_NEXT)[0] or last
+
+    def _before_a_header(self, markers: list[re.Match[str]]) -> list[re.Match[str]]:
+        """Leave out the next turn's header, which some templates write whether they are asked to or not."""
+        first = [found[0] for found in self._markers(self._try()) if found[0] != self._tokenizer.bos_token][:1]
+        return [markers[0], *itertools.takewhile(lambda found: found[0] not in first, markers[1:])]
+
+    def _stop_among(self, markers: list[re.Match[str]]) -> re.Match[str] | None:
+        """Return the first marker at which the model is known to stop, or else the last one that is a token."""
+        known, tokens = ([found for found in markers if found[0] in among] for among in (self._stops, self._tokens))
+        return next(iter(known or tokens[-1:]), None)
+
+    def _by_the_next_turn(self, last: str, between: str) -> Ending:
+        """GLM closes no turn. Its model stops by writing the token that opens the next."""
+        space, sequel = _trailing_space(last), between.removeprefix(last.rstrip())
+        stop = self._stop_among(self._markers(sequel)[:1])
+        return Ending(stop[0], space, sequel[: stop.end()]) if stop else self._by_the_end_of_text(space)
+
+    def _by_the_end_of_text(self, excess: str) -> Ending:
+        if not (end := self._tokenizer.eos_token):
+            raise ValueError("it ends a turn with no token, and the tokenizer has no end of text to stop at")
+        return Ending(end, excess, end, is_own=False)
+
+    def _markers(self, text: str) -> list[re.Match[str]]:
+        """Find the added tokens in a text, and what looks like one."""
+        tokens = sorted((token for token in self._tokens if token in text), key=len, reverse=True)
+        return list(re.finditer("|".join([*map(re.escape, tokens), _TAG]), text))
+
+    def _try(self, *turns: Message, as_prompt: bool = False) -> str:
+        """Render a question and these turns, or return nothing if the template refuses them."""
+        question, system = {"role": "user", "content": _QUESTION}, {"role": "system", "content": "A trial."}
+        for opening in ([question], [system, question]):
+            try:
+                return self.render([*opening, *turns], self._trial_tools, as_prompt)
+            except TEMPLATE_ERRORS:
+                continue
+        return ""
 
 
-def _is_supervised(message: Message) -> bool:
-    has_content = bool(message["content"].strip() or message.get("tool_calls"))
-    return message["role"] == "assistant" and has_content and message.get("weight") != 0
-
-
-def _span(message: Message, index: int, prompt: str, ending_here: str, whole: str) -> Span:
-    """Find a message in the whole text by comparing renderings, since some templates rewrite earlier turns."""
-    start = _common_prefix(prompt, whole)
-    functions = [call["function"] for call in message.get("tool_calls", ())]
-    anchor = functions[0]["name"] if functions else message["content"].strip()
-    if whole.find(anchor, start) < 0:
-        anchor = anchor.rpartition("</think>")[2].strip()  # reasoning templates drop earlier turns' thoughts
-    found, found_here = whole.find(anchor, start), ending_here.find(anchor, _common_prefix(prompt, ending_here))
-    end = start
-    if min(found, found_here) >= 0:
-        rest = ending_here[found_here:].rstrip()
-        end = found + max(len(anchor), _common_prefix(rest, whole[found : found + len(rest)]))
-    words = [word for function in functions for word in (function["name"], *function["arguments"])]
-    if not all(_contains(whole[start:end], word) for word in words):
-        raise ValueError(f"it drops the tool calls in message {index + 1}: {_USE_ANOTHER}")
-    if end == start:
-        raise ValueError(f"it drops or rewrites the answer in message {index + 1}")
-    return start, end
-
-
-def _contains(text: str, part: str) -> bool:
-    """Say whether the text contains the part, either verbatim or as a template's `tojson` escapes it."""
-    return part in text or any(json.dumps(part, ensure_ascii=escaped)[1:-1] in text for escaped in (False, True))
-
-
-def _common_prefix(first: str, second: str) -> int:
-    return len(first) if second.startswith(first) else len(os.path.commonprefix([first, second]))  # noqa: RUF071
+def _trailing_space(text: str) -> str:
+    return text[len(text.rstrip()) :]

@@ -44,6 +44,9 @@ class ProcessGroup:
         if self.is_leader:
             print(f"qlorajob: {message}")
 
+    def warn(self, message: str) -> None:
+        self.log(f"Warning: {message}")
+
     def sum(self, *values: float) -> list[float]:
         """Add each value up over the ranks."""
         tensor = torch.tensor(values, dtype=torch.float64, device=self.device)

@@ -1,6 +1,7 @@
 """Writes the model card and its plot of the loss."""
 
 import html
+import json
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,7 @@ def write(plan: Plan, report: Report, folder: Path) -> None:
         "Steps": f"{len(report.losses)} of {plan.training.batch_size} examples",
         "Learning rate": f"{plan.training.learning_rate:g}, {plan.training.schedule}",
         "Rows": f"{report.rows_read} read, {report.rows_truncated} truncated, {report.rows_skipped} skipped",
+        "Chat template arguments": json.dumps(plan.chat_template_args or {}, ensure_ascii=False),
         "Held-out loss": "not measured" if before is None else f"{before:.4f} before, {after:.4f} after",
     }
     table = "\n".join(f"| {key} | <code>{html.escape(fact).translate(_MARKUP)}</code> |" for key, fact in facts.items())

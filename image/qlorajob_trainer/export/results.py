@@ -1,23 +1,38 @@
-"""Puts a finished training's results in the output: the adapter and its report, and then the merge and the copies."""
+"""Puts a finished training's results in the output: the adapter and its report, then the merge, then the copies."""
 
+import json
+from pathlib import Path
 from typing import Any
 
+from peft import get_peft_model_state_dict
+from safetensors.torch import load_file
+
+from qlorajob.api.locations import MergeTarget
 from qlorajob.api.reasons import Reason
-from qlorajob.api.report import Report
+from qlorajob.api.report import ExportChecks, Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import CompleteRecord
-from qlorajob_trainer.export import card, merge
+from qlorajob_trainer.export import card, checks, merge, reloading
+from qlorajob_trainer.export.checks import LossCheck
 from qlorajob_trainer.models import adapter, loading
 from qlorajob_trainer.models.adapter import Weights
+from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.storage import documents, publish
 from qlorajob_trainer.storage.output import REPORT_FILE, OutputWriter
+
+_WORSE_MERGE = "merged/ has a loss of"
+# A shard is held in memory until it is written, so it is a small part of what the training took.
+_SHARDS_IN_THE_PEAK = 8
 
 
 def require_possible(setup: Setup, model: Any) -> None:
     """Fail before the training if its adapter could not be merged afterwards."""
     if setup.plan.merge and setup.group.is_leader:
-        merge.require_possible(model, setup.base, loading.skeleton(setup.plan, setup.base))
+        keys = get_peft_model_state_dict(model, save_embedding_layers=False)
+        sources = merge.sources_for(setup.base, loading.skeleton(setup.plan, setup.base), keys)
+        if setup.plan.merge_into == "dequantized":
+            sources.require(reloading.quantized_by_name(model))
 
 
 def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights: Weights, report: Report) -> None:
@@ -29,19 +44,108 @@ def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights:
     if output:
         staged = output.stage("adapter")
         adapter.save(model, weights, staged)
-        setup.base.tokenizer.save_pretrained(staged)
+        _save_for_generation(setup, staged)
         card.write(setup.plan, report, staged)
+        output.store.remove(REPORT_FILE)  # an earlier one would vouch for this adapter
         output.commit("adapter", staged)
         output.commit_file(REPORT_FILE, documents.encode(report))  # it comes last, and marks the training as complete
 
 
-def export(setup: Setup, output: OutputWriter, report: Report) -> None:
-    """Merge and publish. The adapter is safe by now, so after a failure the next attempt comes straight back here."""
-    plan = setup.plan
-    if plan.merge and not output.has("merged"):
-        staged, saved = output.stage("merged"), output.store.get_folder("adapter")
-        merge.write(setup.base, loading.skeleton(plan, setup.base), saved, staged, report.precision == "fp32")
-        output.commit("merged", staged)
+def export(setup: Setup, output: OutputWriter, report: Report, objective: Objective) -> None:
+    """Check, merge and publish. The adapter is safe by now, so after a failure the next attempt comes back here."""
+    plan, found = setup.plan, report.export_checks
+    must_merge = plan.merge and not _has_merged(output, found, plan.merge_into)
+    if must_merge or (found and found.adapter_loss is None):
+        report = _Export(setup, output, report, objective).run(must_merge)
+        output.commit_file(REPORT_FILE, documents.encode(report))
     for copy in plan.copies:
         publish.send(copy, output, plan.merge, setup.scratch)
     channel.send(CompleteRecord.from_wire(report.to_wire()))
+
+
+def _has_merged(output: OutputWriter, found: ExportChecks | None, wanted: MergeTarget | None) -> bool:
+    """Say whether merged/ is whole, and is of this adapter. An output without checks was merged into the original."""
+    merged_into = found.merged_into if found else "original"
+    return merged_into is not None and wanted in (None, merged_into) and output.is_whole("merged")
+
+
+class _Export:
+    def __init__(self, setup: Setup, output: OutputWriter, report: Report, objective: Objective) -> None:
+        self._setup, self._output, self._report = setup, output, report
+        self._check, self._saved = LossCheck(setup, report, objective), output.store.get_folder("adapter")
+        blank = ExportChecks(examples=len(self._check.sample), held_out=bool(len(setup.data.held_out)))
+        self._found = report.export_checks or blank
+
+    def run(self, must_merge: bool) -> Report:
+        """Return the report with the losses of what was written."""
+        base = reloading.quantized_base(self._setup)
+        quantized, warnings = reloading.quantized_by_name(base), self._report.warnings
+        adapted, adapter_loss = self._checked_adapter(base)
+        if must_merge:
+            staged, expected = self._merge(adapted, quantized, adapter_loss)
+            reloading.release(adapted)
+            merged_loss = self._checked_merge(staged, expected)
+            self._output.commit("merged", staged)
+            warnings = [each for each in warnings if not each.startswith(_WORSE_MERGE)]
+            if self._found.merged_into == "original" and merged_loss > checks.WORSE_BEYOND * adapter_loss:
+                losses = f"{merged_loss:.4f}, where the trained model has {adapter_loss:.4f}"
+                advice = "The adapter was trained against quantised weights: set spec.output.mergeInto to dequantized."
+                warnings.insert(0, f"{_WORSE_MERGE} {losses}. {advice}")
+                self._setup.group.warn(warnings[0])
+        self._setup.group.log(f"export checks: {json.dumps(self._found.to_wire())}")
+        return self._report.model_copy(update={"export_checks": self._found, "warnings": warnings})
+
+    def _checked_adapter(self, base: Any) -> tuple[Any, float]:
+        try:
+            with checks.blaming("adapter"):
+                reloading.require_same_tokenizer(self._setup, self._saved)
+                loss = self._check.loss_of(adapted := reloading.with_adapter(base, self._saved))
+            self._check.require_alike("adapter", loss, self._found.trained_loss)
+        except channel.Diagnosed:
+            self._output.store.remove(REPORT_FILE)  # so that another run saves it again from the checkpoint
+            raise
+        self._note(adapter_loss=loss)
+        return adapted, loss
+
+    def _merge(self, adapted: Any, quantized: dict[str, Any], adapter_loss: float) -> tuple[Path, float]:
+        """Choose the weights and write the merged model. Return its folder, and the loss that it must have."""
+        setup, plan = self._setup, self._setup.plan
+        keys = load_file(self._saved / adapter.WEIGHTS_FILE)
+        sources = merge.sources_for(setup.base, loading.skeleton(plan, setup.base), keys)
+        # A layer that the files hold under another name stays quantised here, and original in merged/.
+        quantized = {name: layer for name, layer in quantized.items() if sources.key_of(name)}
+        original_loss = None
+        if plan.merge_into != "dequantized":
+            with reloading.original_weights(adapted, quantized, sources, setup.precision.dtype):
+                original_loss = self._check.loss_of(adapted)
+        if original_loss is not None and (plan.merge_into or original_loss <= adapter_loss):
+            target, expected, quantized = "original", original_loss, {}
+        else:
+            target, expected = "dequantized", adapter_loss
+        self._note(original_loss=original_loss, merged_into=target)
+        staged, in_fp32 = self._output.stage("merged"), self._report.precision == "fp32"
+        shard_bytes = min(merge.SHARD_BYTES, self._report.peak_memory_bytes // _SHARDS_IN_THE_PEAK)
+        merge.write_weights(sources, self._saved, staged, quantized, in_fp32, shard_bytes)
+        merge.write_companions(setup.base, self._saved, staged, in_fp32, sources.unties)
+        _save_for_generation(setup, staged)
+        return staged, expected
+
+    def _checked_merge(self, staged: Path, expected: float) -> float:
+        with checks.blaming("merged"):
+            reloading.require_same_tokenizer(self._setup, staged)
+            loss = self._check.loss_of(reloading.merged(self._setup, staged, self._setup.scratch / "offloaded"))
+        self._check.require_alike("merged", loss, expected)
+        self._note(merged_loss=loss)
+        return loss
+
+    def _note(self, **figures: Any) -> None:
+        self._found = self._found.model_copy(update=figures)
+
+
+def _save_for_generation(setup: Setup, folder: Path) -> None:
+    """Save the tokenizer with its template, and a generation config that stops at the tokens that were taught."""
+    base = setup.base
+    base.tokenizer.save_pretrained(folder)
+    stops = list(dict.fromkeys([*setup.data.summary.stop_tokens, *base.stop_tokens]))
+    changed = {"eos_token_id": stops, "_from_model_config": False} if set(stops) - set(base.stop_tokens) else {}
+    (folder / "generation_config.json").write_text(json.dumps(base.generation_config | changed, indent=2) + "\n")

@@ -1,5 +1,6 @@
 """Adds the LoRA adapter to a model, loads it and saves it. A broken adapter is never saved."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Lora
 from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.models import token_rows
 from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.token_rows import TokenRows
 
 Weights = dict[str, torch.Tensor]
 
-WEIGHTS_FILE = "adapter_model.safetensors"
+WEIGHTS_FILE, CONFIG_FILE = "adapter_model.safetensors", "adapter_config.json"
 
 
 def require_targets(model: Any, lora: Lora) -> None:
@@ -36,7 +39,8 @@ def require_targets(model: Any, lora: Lora) -> None:
             raise Diagnosed(Reason.INVALID_SPEC, message)
 
 
-def add(model: Any, plan: Plan, base: ModelInfo) -> Any:
+def add(model: Any, plan: Plan, base: ModelInfo, rows: TokenRows | None = None) -> Any:
+    """Add LoRA, and make those `rows` of the embedding and the head trainable."""
     lora = plan.lora
     config = LoraConfig(
         task_type="SEQ_2_SEQ_LM" if base.config.is_encoder_decoder else "CAUSAL_LM",
@@ -45,6 +49,7 @@ def add(model: Any, plan: Plan, base: ModelInfo) -> Any:
         lora_dropout=lora.dropout,
         target_modules="all-linear" if lora.target_modules == ["all-linear"] else lora.target_modules,
         modules_to_save=lora.modules_to_save or None,
+        trainable_token_indices=rows or None,
         use_rslora=lora.rs_lora,
         use_dora=lora.dora,
     )
@@ -52,7 +57,15 @@ def add(model: Any, plan: Plan, base: ModelInfo) -> Any:
     adapted = get_peft_model(model, config, revision=base.revision)
     for weight in trainable(adapted).values():
         weight.data = weight.data.float()  # in 16 bits, small updates to a layer that is trained whole would be lost
+    if rows:
+        token_rows.revive(adapted)
+        token_rows.spare_memory(adapted)
     return adapted
+
+
+def rows_in(folder: Path) -> TokenRows:
+    """Return the tokens' rows that a saved adapter trains."""
+    return json.loads((folder / CONFIG_FILE).read_bytes()).get("trainable_token_indices") or {}
 
 
 def trainable(model: Any) -> Weights:

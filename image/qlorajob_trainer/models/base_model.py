@@ -1,18 +1,16 @@
 """Reads the base model's config and tokenizer, which come before its weights are downloaded."""
 
-import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, AutoTokenizer
-from transformers.utils import cached_file
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
+from transformers.utils import cached_file, has_file
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
-
-_SAMPLED_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -20,8 +18,8 @@ class ModelInfo:
     name: str
     revision: str | None
     """The hub's commit, or None for a folder."""
-    identity: str
     config: Any
+    generation_config: dict[str, Any]
     tokenizer: Any
     folder: Path
     """Where its files are, or will be once they are downloaded."""
@@ -30,6 +28,12 @@ class ModelInfo:
     def quantization(self) -> dict[str, Any] | None:
         """The settings that it was stored with, if it is stored quantised."""
         return getattr(self.config, "quantization_config", None)
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        """The tokens at which generation stops."""
+        tokens = self.generation_config.get("eos_token_id")
+        return tokens if isinstance(tokens, list) else [] if tokens is None else [tokens]
 
     def max_length(self, wanted: int) -> int:
         """Limit a length to the positions that the model has."""
@@ -66,16 +70,12 @@ def inspect(plan: Plan, commit: str | None) -> ModelInfo:
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")
     if not plan.model_is_folder:
         folder = Path(cached_file(plan.model, "config.json", revision=commit)).parent
-    return ModelInfo(plan.model, commit, commit or _folder_identity(folder), config, tokenizer, folder)
+    path = fetch(plan.model, commit, folder, "generation_config.json")
+    generation = json.loads(path.read_bytes()) if path else GenerationConfig.from_model_config(config).to_diff_dict()
+    return ModelInfo(plan.model, commit, config, generation, tokenizer, folder)
 
 
-def _folder_identity(folder: Path) -> str:
-    """Hash the config and samples of the weights. Hashing the weights whole would take minutes."""
-    digest = hashlib.sha256((folder / "config.json").read_bytes())
-    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for offset in range(0, size, max(size // 4, _SAMPLED_BYTES)):
-                file.seek(offset)
-                digest.update(file.read(_SAMPLED_BYTES))
-    return digest.hexdigest()
+def fetch(model: str, commit: str | None, folder: Path, name: str) -> Path | None:
+    """Return one of the model's files, downloaded if need be, or None if it has no such file."""
+    is_there = (folder / name).is_file() or has_file(model, name, revision=commit)
+    return Path(cached_file(model, name, revision=commit)) if is_there else None

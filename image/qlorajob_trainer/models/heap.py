@@ -18,6 +18,11 @@ _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 @contextlib.contextmanager
 def trimming() -> Iterator[None]:
     """Enter this around a layer's forward pass, and around its recomputation."""
-    if _trim and next(_layers_run) % _LAYERS_BETWEEN_TRIMS == 0:
-        _trim(0)
+    if next(_layers_run) % _LAYERS_BETWEEN_TRIMS == 0:
+        trim()
     yield
+
+
+def trim() -> None:
+    if _trim:
+        _trim(0)

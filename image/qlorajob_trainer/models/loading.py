@@ -21,7 +21,7 @@ def skeleton(plan: Plan, base: ModelInfo) -> Any:
     unset_hf_deepspeed_config()  # after ZeRO-3, transformers would shard it, and wait for ranks that have left
     try:
         with torch.device("meta"):
-            return _auto_class(base).from_config(base.config, trust_remote_code=plan.trust_remote_code)
+            return auto_class(base).from_config(base.config, trust_remote_code=plan.trust_remote_code)
     except ValueError as error:
         if "Unrecognized configuration class" not in str(error):
             raise
@@ -46,7 +46,7 @@ def load(plan: Plan, base: ModelInfo, dtype: torch.dtype, device: torch.device) 
     )
     own_device = {"": device.index if device.type == "cuda" else "cpu"}
     set_seed(plan.training.seed)  # a weight that the files lack is drawn at random, and must be the same on all ranks
-    model = _auto_class(base).from_pretrained(
+    model = auto_class(base).from_pretrained(
         base.name,
         revision=base.revision,
         dtype=dtype,
@@ -100,5 +100,5 @@ def _dequantize_as_one_row() -> None:
         torch.library.register_kernel(name, "cpu", flat)
 
 
-def _auto_class(base: ModelInfo) -> Any:
+def auto_class(base: ModelInfo) -> Any:
     return AutoModelForSeq2SeqLM if base.config.is_encoder_decoder else AutoModelForCausalLM

@@ -33,7 +33,7 @@ class MemoryBudget:
         stored = plan.quantization.model_copy(update={"bits": loading.bits(plan, base)})
         self._plan, self._dtype_bytes = plan.model_copy(update={"quantization": stored}), dtype_bytes
         self._available = min(group.gather(_available_bytes(group)))
-        self._short_rope_length = short_rope_length(base.config.get_text_config().to_dict())
+        self.short_rope_length = short_rope_length(base.config.get_text_config().to_dict())
         lengths, steps = data.train.lengths, min(order.steps_per_epoch, _SAMPLED_EXAMPLES // order.batch_size + 1)
         self._first_steps = [lengths[order.examples_of(step)].tolist() for step in range(steps)]
         self.longest = int(max(lengths.max(), data.held_out.lengths.max(initial=0)))
@@ -58,7 +58,7 @@ class MemoryBudget:
 
     def choose(self, paths: memory.Paths) -> tuple[PassSizes, BatchSplitter]:
         plan, examples = self._plan, fitting.most_examples(self._plan)
-        unlimited = BatchSplitter(plan.world_size, sys.maxsize, examples, paths.packed, self._short_rope_length)
+        unlimited = BatchSplitter(plan.world_size, sys.maxsize, examples, paths.packed, self.short_rope_length)
         wanted = max(map(unlimited.largest_micro_batch, self._first_steps))
         if self._shape:
             work = memory.Workload(self._shape, plan, self._dtype_bytes, paths)

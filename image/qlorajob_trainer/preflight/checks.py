@@ -15,7 +15,7 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.distributed.group import ProcessGroup
-from qlorajob_trainer.models import adapter, loading
+from qlorajob_trainer.models import adapter, identity, loading
 from qlorajob_trainer.models.base_model import ModelInfo
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
@@ -77,12 +77,16 @@ def try_collectives(strategy: str, group: ProcessGroup) -> None:
                 raise Diagnosed(Reason.NETWORK_FAILURE, message)
 
 
-def require_same_model(base: ModelInfo, group: ProcessGroup) -> None:
-    """Fail if the ranks see different models. Each loads its own, and a folder may differ between nodes."""
-    identities = group.gather(base.identity)
-    if other := next((rank for rank, identity in enumerate(identities) if identity != identities[0]), None):
-        message = f"spec.model.uri: {base.name} holds another model for rank {other} than for rank 0"
-        raise Diagnosed(Reason.INVALID_SPEC, message)
+def identify_model(base: ModelInfo, group: ProcessGroup) -> tuple[str, str | None]:
+    """Return the model's two identities. Fail if they differ between pods, as a folder may on different nodes."""
+    if base.revision:
+        return base.revision, None
+    own = (identity.of_files(base.folder), identity.of_tensors(base.folder)) if group.is_local_leader else ("", "")
+    identities = group.gather(own)[:: group.ranks_per_pod]
+    if other := next((pod for pod, found in enumerate(identities) if found != identities[0]), 0):
+        message = f"spec.model.uri: {base.name} holds another model for rank {other * group.ranks_per_pod}"
+        raise Diagnosed(Reason.INVALID_SPEC, f"{message} than for rank 0")
+    return identities[0]
 
 
 def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> int:

@@ -8,9 +8,9 @@ from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing import fitting
 from qlorajob_supervisor.protocol import channel
+from qlorajob_supervisor.protocol.records import WarningsRecord
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.examples import Data
-from qlorajob_trainer.data.masks import Encoder
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.distributed.group import ProcessGroup, join
 from qlorajob_trainer.models import base_model, precision
@@ -18,7 +18,9 @@ from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.precision import ComputePrecision
 from qlorajob_trainer.preflight import checks
 from qlorajob_trainer.preflight.budget import MemoryBudget
+from qlorajob_trainer.preflight.encoding import encoder_for
 from qlorajob_trainer.storage import publish
+from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import OutputWriter, open_store
 from qlorajob_trainer.storage.store import Store
 
@@ -38,6 +40,8 @@ class Setup:
     group: ProcessGroup
     store: Store | None  # only the leader has the output
     base: ModelInfo
+    identities: tuple[str, str | None]
+    """The model's commit, or else the hashes of its files and of its tensors."""
     precision: ComputePrecision
     data: Data
     order: Order
@@ -46,6 +50,14 @@ class Setup:
     warnings: list[str]
     versions: dict[str, str]
     scratch: Path
+
+    def warn(self, *warnings: str) -> None:
+        """Put warnings in the log and the report, and send all so far to the job's status."""
+        self.warnings.extend(warnings)
+        for warning in warnings:
+            self.group.warn(warning)
+        if warnings and self.group.is_leader:
+            channel.send(WarningsRecord(warnings=self.warnings))
 
 
 def check(plan: Plan) -> Setup:
@@ -57,7 +69,7 @@ def check(plan: Plan) -> Setup:
     for copy in plan.copies if group.is_leader else ():
         publish.require_access(copy, scratch)
     base = base_model.inspect(plan, group.broadcast(base_model.resolve_commit(plan) if group.is_leader else None))
-    checks.require_same_model(base, group)
+    identities = checks.identify_model(base, group)
     has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
     chosen = precision.choose(training.precision, base.config.model_type, has_bf16)
     data = _prepare_data(plan, base, checks.check_model(plan, base, group), group, scratch / "data")
@@ -65,15 +77,15 @@ def check(plan: Plan) -> Setup:
     total_steps = order.total_steps(training.epochs, training.max_steps)
     budget = MemoryBudget(plan, base, chosen.dtype.itemsize, data, order, group)
     budget.require_room()
-    warnings = data.summary.warnings + fitting.small_batch_warnings(plan, float(data.train.lengths.mean()))
-    for warning in warnings:
-        group.log(warning)
-    return Setup(plan, group, store, base, chosen, data, order, total_steps, budget, warnings, versions, scratch)
+    setup = Setup(plan, group, store, base, identities, chosen, data, order, total_steps, budget, [], versions, scratch)
+    setup.warn(*data.summary.warnings, *fitting.small_batch_warnings(plan, float(data.train.lengths.mean())))
+    return setup
 
 
 def claim_output(setup: Setup) -> OutputWriter | None:
     """Have the leader claim the output, and return it there. The other ranks check that they see the same volume."""
-    output = OutputWriter(setup.store, setup.plan.owner, _fingerprint(setup)) if setup.store else None
+    identity = TrainingIdentity(fingerprint=_fingerprint(setup), model_tensors=setup.identities[1])
+    output = OutputWriter(setup.store, setup.plan.owner, identity) if setup.store else None
     claim = setup.group.broadcast(output.claim.key if output else "")
     if setup.plan.output.scheme == "file":
         checks.require_shared(Path(setup.plan.output.path, claim))
@@ -82,8 +94,7 @@ def claim_output(setup: Setup) -> OutputWriter | None:
 
 def _prepare_data(plan: Plan, base: ModelInfo, vocabulary: int, group: ProcessGroup, folder: Path) -> Data:
     if group.is_leader:
-        encoder = Encoder(base.tokenizer, base.max_length(plan.training.max_length), base.config.is_encoder_decoder)
-        preparation.prepare(plan.source, plan.dataset, encoder, folder)
+        preparation.prepare(plan.source, plan.dataset, encoder_for(plan, base), folder)
     shared = group.share_folder(folder if group.is_leader else None, folder)
     data = examples.load(shared or folder, plan.dataset.eval_fraction, plan.training.seed)
     if data.summary.highest_token >= vocabulary:
@@ -96,7 +107,7 @@ def _fingerprint(setup: Setup) -> dict[str, Any]:
     """Collect what decides the result. Defaults are left out, so that a field added later disowns no earlier output."""
     plan = setup.plan
     return {
-        "model": setup.base.identity,
+        "model": setup.identities[0],
         "data": setup.data.summary.digest,
         "evalFraction": plan.dataset.eval_fraction,
         "length": setup.total_steps,

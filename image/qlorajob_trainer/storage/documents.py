@@ -18,6 +18,15 @@ class TrainingIdentity(Model):
     """`training.json`, which says what training the output belongs to."""
 
     fingerprint: dict[str, Any]
+    model_tensors: str | None = None
+    """A hash that covers every tensor of a model in a folder. Outputs of older trainers lack it."""
+
+
+class ResultChecksums(Model):
+    """`checksums.json`, by which a finished output is verified. Outputs of older trainers lack it."""
+
+    results: dict[str, dict[str, int]] = {}
+    """The CRC-32 of each file, by its folder and its name."""
 
 
 class CheckpointManifest(Model):

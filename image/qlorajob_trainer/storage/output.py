@@ -3,7 +3,6 @@
 import re
 import shutil
 import uuid
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,9 @@ from qlorajob.api.plan import Owner, Place
 from qlorajob.api.reasons import Reason
 from qlorajob.api.report import Report
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.storage import documents
+from qlorajob_trainer.storage import checksums, documents
 from qlorajob_trainer.storage.claim import Claim
-from qlorajob_trainer.storage.documents import CheckpointManifest, TrainingIdentity
+from qlorajob_trainer.storage.documents import CheckpointManifest, ResultChecksums, TrainingIdentity
 from qlorajob_trainer.storage.folder import STAGING_FOLDER, FolderStore
 from qlorajob_trainer.storage.store import Store
 
@@ -21,7 +20,8 @@ REPORT_FILE = "report.json"
 CHECKPOINT_FILE = "checkpoint.json"
 # Each result's folder, with the file that is put last.
 RESULTS = {"adapter": "adapter_config.json", "merged": "config.json"}
-_TRAINING_FILE = "training.json"
+_TRAINING_FILE, _CHECKSUMS_FILE = "training.json", "checksums.json"
+_WEIGHTS = {"adapter": "adapter_model.safetensors", "merged": checksums.INDEX_FILE}
 
 
 def open_store(place: Place, scratch: Path) -> Store:
@@ -43,13 +43,14 @@ def open_store(place: Place, scratch: Path) -> Store:
 
 
 class OutputWriter:
-    def __init__(self, store: Store, owner: Owner, fingerprint: dict[str, Any]) -> None:
+    def __init__(self, store: Store, owner: Owner, identity: TrainingIdentity) -> None:
         """Claim an empty output for this training, or check that it is this training's already."""
         self.store = store
-        self._require_ours(fingerprint)  # first, so that a stranger never displaces the job that it belongs to
+        self._require_ours(identity)  # first, so that a stranger never displaces the job that it belongs to
         self.claim = Claim(store, owner)
-        self._require_ours(fingerprint)
-        store.write(_TRAINING_FILE, documents.encode(TrainingIdentity(fingerprint=fingerprint)))
+        self._require_ours(identity)
+        if REPORT_FILE not in store.children(""):  # a finished training has no new facts, and may be an older trainer's
+            store.write(_TRAINING_FILE, documents.encode(identity))
         store.remove(STAGING_FOLDER)
 
     def close(self) -> None:
@@ -61,14 +62,30 @@ class OutputWriter:
         folder.mkdir(parents=True)
         return folder
 
-    def has(self, result: str) -> bool:
-        return self.store.read(f"{result}/{RESULTS[result]}") is not None
+    def is_whole(self, result: str) -> bool:
+        """Say whether a result is there and undamaged. This reads all of it."""
+        if self.store.read(f"{result}/{RESULTS[result]}") is None:
+            return False
+        folder = self.store.get_folder(result)
+        if expected := self._checksums().results.get(result):
+            damaged = checksums.differing(folder, expected)
+        else:
+            damaged = checksums.malformed(folder, [_WEIGHTS[result], "tokenizer.json", "tokenizer_config.json"])
+            damaged += checksums.differing(folder, self._last_saved_weights()) if result == "adapter" else []
+        if damaged:
+            print(f"qlorajob: {result}/{damaged[0]} is missing or damaged, so {result}/ is made again")
+        return not damaged
 
     def finished_report(self) -> Report | None:
-        return documents.read(self.store, REPORT_FILE, Report) if self.has("adapter") else None
+        """Return the report if the training is complete and its adapter whole."""
+        report = documents.read(self.store, REPORT_FILE, Report)
+        return report if report and self.is_whole("adapter") else None
 
     def commit(self, result: str, staged: Path) -> None:
-        self.claim.check()
+        results = self._checksums().results | {result: checksums.of(staged)}
+        self.commit_file(_CHECKSUMS_FILE, documents.encode(ResultChecksums(results=results)))
+        self.store.remove(f"{result}/{RESULTS[result]}")
+        self.store.remove(result)  # an earlier one may have more shards
         self.store.put_folder(staged, result, RESULTS[result])
 
     def commit_file(self, name: str, content: bytes) -> None:
@@ -76,8 +93,7 @@ class OutputWriter:
         self.store.write(name, content)
 
     def commit_checkpoint(self, staged: Path, step: int, history: dict[str, Any], keep: int) -> None:
-        files = {path.name: _checksum(path) for path in staged.iterdir()}
-        manifest = CheckpointManifest(step=step, files=files, history=history)
+        manifest = CheckpointManifest(step=step, files=checksums.of(staged), history=history)
         (staged / CHECKPOINT_FILE).write_bytes(documents.encode(manifest))
         self.claim.check()
         self.store.put_folder(staged, _checkpoint_key(step), CHECKPOINT_FILE)
@@ -93,20 +109,33 @@ class OutputWriter:
         for key in committed:
             manifest = documents.read(self.store, f"{key}/{CHECKPOINT_FILE}", CheckpointManifest)
             folder, files = self.store.get_folder(key), manifest.files if manifest else {}
-            if files and all((folder / n).is_file() and _checksum(folder / n) == crc for n, crc in files.items()):
+            if files and not checksums.differing(folder, files):
                 return folder
             print(f"qlorajob: passing over the damaged {key}")
         if committed:
             raise Diagnosed(Reason.CHECKPOINT_CORRUPT, "every checkpoint in the output is damaged")
         return None
 
-    def _require_ours(self, fingerprint: dict[str, Any]) -> None:
+    def _checksums(self) -> ResultChecksums:
+        return documents.read(self.store, _CHECKSUMS_FILE, ResultChecksums) or ResultChecksums()
+
+    def _last_saved_weights(self) -> dict[str, int]:
+        """Return the checksum of the weights in the last step's checkpoint, which are the adapter's too."""
+        report = documents.read(self.store, REPORT_FILE, Report)
+        key = f"{_checkpoint_key(len(report.losses) if report else 0)}/{CHECKPOINT_FILE}"
+        manifest = documents.read(self.store, key, CheckpointManifest)
+        return {name: crc for name, crc in (manifest.files if manifest else {}).items() if name == _WEIGHTS["adapter"]}
+
+    def _require_ours(self, ours: TrainingIdentity) -> None:
         if not {*RESULTS, "checkpoints", REPORT_FILE} & set(self.store.children("")):
             return
-        if not (identity := documents.read(self.store, _TRAINING_FILE, TrainingIdentity)):
+        if not (theirs := documents.read(self.store, _TRAINING_FILE, TrainingIdentity)):
             raise Diagnosed(Reason.OUTPUT_CONFLICT, "the output holds results that qlorajob did not write")
-        theirs = identity.fingerprint
-        if differences := [key for key in fingerprint | theirs if fingerprint.get(key) != theirs.get(key)]:
+        keys = ours.fingerprint | theirs.fingerprint
+        differences = [key for key in keys if ours.fingerprint.get(key) != theirs.fingerprint.get(key)]
+        if theirs.model_tensors not in (None, ours.model_tensors) and "model" not in differences:
+            differences.insert(0, "model")
+        if differences:
             message = f"the output holds a training with a different {', '.join(differences)}"
             raise Diagnosed(Reason.OUTPUT_CONFLICT, message)
 
@@ -120,11 +149,3 @@ class OutputWriter:
 
 def _checkpoint_key(step: int) -> str:
     return f"checkpoints/step-{step}"
-
-
-def _checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while block := file.read(2**22):
-            checksum = zlib.crc32(block, checksum)
-    return checksum

@@ -34,7 +34,7 @@ def send(place: Place, output: OutputWriter, with_merged: bool, scratch: Path) -
 
 
 def _repository(place: Place) -> tuple[HfApi, str]:
-    hub = HfApi(token=credentials.variable(place, "TOKEN"))
+    hub = HfApi(token=credentials.token(place))
     repository = hub.create_repo(place.name, private=place.private, exist_ok=True).repo_id
     if place.revision:
         hub.create_branch(repository, branch=place.revision, exist_ok=True)

@@ -59,6 +59,8 @@ def _structural(node: Schema, definitions: dict[str, Schema]) -> Schema:
         # Kubernetes applies a nested default only if its parent exists.
         if node.pop("default", None) and any("default" in child for child in node["properties"].values()):
             node["default"] = {}
+    if node.get("additionalProperties") == {"$ref": "#/$defs/JsonValue"}:
+        node["x-kubernetes-preserve-unknown-fields"] = bool(node.pop("additionalProperties"))
     for key in ("items", "additionalProperties"):
         if key in node:
             node[key] = _structural(node[key], definitions)

@@ -1,8 +1,8 @@
 """The parts of a spec that say where the model, the data, the output and the script are."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, JsonValue, field_validator
 
 from qlorajob.api import uri
 from qlorajob.api.base import Input, Name, ObjectName, Rule
@@ -10,6 +10,14 @@ from qlorajob.api.pod import DataKey
 
 UriText = Annotated[str, Field(min_length=1, max_length=1024)]
 DataFormat = Literal["auto", "chat", "sharegpt", "alpaca", "promptCompletion", "text"]
+Allowance = Literal["controlTokens", "droppedText", "skippedRows", "unfinishedAnswers"]
+MergeTarget = Literal["original", "dequantized"]
+
+# The trainer gives these to the template itself, or transformers would take them for its own options.
+_RESERVED_TEMPLATE_ARGS = {
+    *("messages", "conversation", "conversations", "tools", "chat_template", "add_generation_prompt", "tokenize"),
+    *("continue_final_message", "return_assistant_tokens_mask", "sanitize_control_tokens", "self"),
+}
 
 # This lists the schemes that each URI field takes, by the field's path below `spec`.
 URI_SCHEMES = {
@@ -57,8 +65,18 @@ class BaseModelSource(Input):
     """Where downloads are kept: `pvc://CLAIM/PATH` or `file:///PATH`. By default they go to the pod's own disk."""
     chat_template: Annotated[str, Field(min_length=1, max_length=32_768)] | None = None
     """A Jinja chat template, in place of the tokenizer's. It is saved with the adapter."""
+    chat_template_args: Annotated[dict[str, JsonValue], Field(max_length=32)] | None = None
+    """Variables for the chat template, such as `enable_thinking: false`. Give the same ones when you serve the
+    model."""
     trust_remote_code: bool = False
     """Run the Python code in the model's repository. Pin a revision that you have read."""
+
+    @field_validator("chat_template_args")
+    @classmethod
+    def _refuse_reserved_names(cls, arguments: dict[str, Any] | None) -> dict[str, Any] | None:
+        if reserved := _RESERVED_TEMPLATE_ARGS.intersection(arguments or ()):
+            raise ValueError(f"cannot set {min(reserved)}, which the trainer sets itself")
+        return arguments
 
 
 class Columns(Input):
@@ -94,6 +112,15 @@ class Dataset(Input):
     """The format of the rows. `auto` detects it from the columns."""
     columns: Columns = Columns()
     """Column names, where they differ from the usual ones."""
+    ignore: Annotated[list[Name], Field(max_length=64)] | None = None
+    """These columns, and these keys of messages, are left out without a warning. Name one such as `images` or `label`
+    to train as if it were not there."""
+    allow: Annotated[list[Allowance], Field(max_length=4)] | None = None
+    """`controlTokens` turns tokens such as `<|im_end|>` in the rows' text into real ones. The others turn a refusal
+    into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where nine rows in ten
+    are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends."""
+    files: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
+    """Selects a folder's files by patterns for their paths, such as `2026/*.jsonl`. It overrules `split`."""
     encoding: Annotated[str, Field(max_length=64, pattern=r"^\w[\w -]*$")] | None = None
     """The files' text encoding, by its Python name, such as `utf-8` or `cp1251`. By default it is detected."""
     split: Annotated[str, Field(max_length=64, pattern=r"^\w+$")] | None = None
@@ -138,6 +165,9 @@ class Output(Input):
     """How to reach an `s3://` URI."""
     merge: bool = False
     """Also write `merged/`: the unquantised base model with the adapter added in."""
+    merge_into: Literal["auto", MergeTarget] | None = None
+    """The weights that the adapter is added to: the base model's `original` ones, or the `dequantized` ones that it was
+    trained against. `auto`, which is the default, takes those that give the lower loss on held-out rows."""
     publish: list[Copy] = Field(default=[], max_length=4)
     """Copies of the result, made once it is safe in the output."""
 

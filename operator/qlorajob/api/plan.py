@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from qlorajob.api import plan_versions
 from qlorajob.api.base import Model
-from qlorajob.api.locations import S3, Dataset
+from qlorajob.api.locations import S3, Dataset, MergeTarget
 from qlorajob.api.spec import Lora, Quantization, Strategy, Training
 
 
@@ -63,11 +63,14 @@ class Plan(Model):
     model_is_folder: bool
     model_revision: str | None = None
     chat_template: str | None = None
+    chat_template_args: dict[str, Any] | None = None
     trust_remote_code: bool
     source: Place
     dataset: Dataset
     output: Place
     merge: bool
+    merge_into: MergeTarget | None = None
+    """None leaves the choice to the trainer."""
     copies: list[Place]
     quantization: Quantization
     lora: Lora

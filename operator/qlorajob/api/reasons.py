@@ -16,6 +16,7 @@ class Reason(StrEnum):
     TOKENIZER_MISCONFIGURED = "TokenizerMisconfigured"
     DATASET_INVALID = "DatasetInvalid"
     CHECKPOINT_CORRUPT = "CheckpointCorrupt"
+    EXPORT_DAMAGED = "ExportDamaged"
     MODEL_NOT_FOUND = "ModelNotFound"
     DEPENDENCY_MISMATCH = "DependencyMismatch"
     IMAGE_TOO_OLD = "ImageTooOld"

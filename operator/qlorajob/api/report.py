@@ -3,6 +3,7 @@
 from typing import Literal
 
 from qlorajob.api.base import Model
+from qlorajob.api.locations import MergeTarget
 from qlorajob.api.spec import Strategy
 from qlorajob.api.status import DroppedOptimisation, Result
 
@@ -24,6 +25,25 @@ class Choices(Model):
     """The fast paths that were used."""
     optimisations_dropped: list[DroppedOptimisation] = []
     """The fast paths that were tried and left out."""
+
+
+class ExportChecks(Model):
+    """The losses of the trained model and of what was written, all on the same examples."""
+
+    examples: int
+    """The number of those examples."""
+    held_out: bool
+    """Whether they are held out. If nothing is, they are training examples."""
+    trained_loss: float | None = None
+    """The loss of the model in memory at the end of the training. An output of an older trainer lacks it."""
+    adapter_loss: float | None = None
+    """The loss of `adapter/`, loaded by PEFT onto the quantised base model."""
+    original_loss: float | None = None
+    """The loss of `adapter/` on the original weights, if merging into those was considered."""
+    merged_into: MergeTarget | None = None
+    """The weights that `merged/` was made from."""
+    merged_loss: float | None = None
+    """The loss of `merged/`, loaded by transformers."""
 
 
 class Report(Result, Choices):
@@ -55,6 +75,8 @@ class Report(Result, Choices):
     """The rows that were kept for evaluation."""
     warnings: list[str] = []
     """Sentences about what did not stop the training but deserves a look."""
+    export_checks: ExportChecks | None = None
+    """The proof that what was written is the model that was trained."""
     versions: dict[str, str]
     """The versions of the trainer and its libraries."""
     losses: list[float]

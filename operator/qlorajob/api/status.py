@@ -55,6 +55,9 @@ class Result(Model):
     """The number of rows that were cut at the maximum length."""
     rows_skipped: int | None = None
     """The number of rows that were left out because nothing in them could be learnt."""
+    warnings: list[str] | None = None
+    """Sentences about what did not stop the training but deserves a look. Those about the data give a count and a first
+    row, and appear as soon as the data has been read."""
 
 
 class Failure(Model):
@@ -152,7 +155,7 @@ class Status(Model):
     progress: Progress | None = None
     """How far the training is."""
     result: Result | None = None
-    """The main figures of `report.json`."""
+    """The main figures of `report.json`. Until the job has succeeded, it holds only the warnings, if there are any."""
     failure: Failure | None = None
     """Why the job failed."""
     attempt: int | None = None

@@ -45,7 +45,7 @@ def outcome(status: Status) -> str:
         words += (
             f" Of {result.rows_read} rows, {result.rows_truncated} were truncated and {result.rows_skipped} skipped."
         )
-    return words
+    return "\n".join([words, *(f"Warning: {warning}" for warning in (result and result.warnings) or ())])
 
 
 def explanation(status: Status) -> str:

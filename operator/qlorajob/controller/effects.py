@@ -82,7 +82,7 @@ async def record_event(kube: Kube, job: Mapping[str, Any], event: Event, now: da
     metadata = job["metadata"]
     logger.info("%s/%s: %s: %s", metadata["namespace"], metadata["name"], event.reason, event.message)
     # The name is a hash of the content, so an obstacle that comes and goes is recorded once for each attempt.
-    identity = f"{metadata['uid']} {job['status'].get('attempt')} {event.reason} {job['status']['phase']}"
+    identity = f"{metadata['uid']} {job['status'].get('attempt')} {event.reason}{event.topic} {job['status']['phase']}"
     subject = {"apiVersion": names.API_VERSION, "kind": names.KIND}
     body = {
         "apiVersion": "v1",

@@ -15,6 +15,7 @@ from qlorajob_supervisor.protocol import keywords
 from qlorajob_supervisor.protocol.records import (
     MARK,
     ActiveRecord,
+    CompleteRecord,
     ErrorRecord,
     ExcerptRecord,
     IdleRecord,
@@ -190,7 +191,8 @@ class _LogParser:
             earlier = self._latest.get(StopRecord)
             if isinstance(earlier, StopRecord) and earlier.why == "signal":
                 return
-        self._latest[type(record)] = record
+        if not (isinstance(record, CompleteRecord) and CompleteRecord in self._latest):  # a repeat may be shortened
+            self._latest[type(record)] = record
 
     def _take_quotation(self, record: ErrorRecord | ExcerptRecord) -> None:
         """Parse the lines that a record quotes, unless they came after the pod was told to stop."""

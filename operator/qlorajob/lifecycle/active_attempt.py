@@ -10,7 +10,7 @@ from qlorajob.diagnosis import redaction, verdict
 from qlorajob.lifecycle import assess, facts, outcomes, remedies, teardown
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob.lifecycle.model import POLL, Action, Decision, Observed, StartAttempt
-from qlorajob_supervisor.protocol.records import DroppedFastPath, ProgressRecord
+from qlorajob_supervisor.protocol.records import DroppedFastPath, ProgressRecord, WarningsRecord
 
 _LONGEST_POLL = timedelta(minutes=1)
 _MOST_DROPPED = 16
@@ -87,12 +87,14 @@ def _stop(spec: Spec, status: Status, observed: Observed, now: datetime) -> Deci
 
 
 def _with_progress(status: Status, observed: Observed) -> Status:
-    """Copy the latest progress and the guard's corrections from the pods' logs into the status."""
+    """Copy the latest progress, the warnings and the guard's corrections from the pods' logs into the status."""
     last = status.attempts[-1]
     records = [record for pod in observed.pods for record in pod.log.records.values()]
     corrections = [*status.corrections, *(name for record in records for name in record.corrections or ())]
     status = status.changed(corrections=list(dict.fromkeys(corrections)))
     status = status.with_last_attempt(pods_seen=sorted({*last.pods_seen, *(pod.index for pod in observed.pods)}))
+    if told := next((record for record in records if isinstance(record, WarningsRecord)), None):
+        status = outcomes.with_warnings(status, told.warnings)
     reports = (record for record in records if isinstance(record, ProgressRecord))
     report = max(reports, key=lambda report: (report.step, report.checkpoint_step or 0), default=None)
     if report is None or report.step < (last.last_step or 0):

@@ -20,6 +20,8 @@ class Event:
     reason: str
     message: str
     is_warning: bool = False
+    topic: str = ""
+    """Tells apart the events that one attempt has for the same reason."""
 
 
 def between(before: Status, after: Status) -> Iterator[Event]:
@@ -31,11 +33,18 @@ def between(before: Status, after: Status) -> Iterator[Event]:
     for dropped in after.optimisations_dropped or ():
         if dropped not in (before.optimisations_dropped or ()):
             message = f"The job trains without {dropped.name}, as {dropped.reason}."
-            yield Event("OptimisationDropped", message, is_warning=True)
+            yield Event("OptimisationDropped", message, is_warning=True, topic=dropped.name)
+    for warning in _warnings(after):
+        if warning not in _warnings(before):
+            yield Event("TrainingWarning", warning, is_warning=True, topic=warning)
     if (after.phase, after.reason) != (before.phase, before.reason):
         yield from _phase_events(before, after)
     if after.remedies != before.remedies and (remedy := after.attempts[-1].remedy):
         yield Event("RemedyApplied", remedy)
+
+
+def _warnings(status: Status) -> list[str]:
+    return (status.result and status.result.warnings) or []
 
 
 def _phase_events(before: Status, after: Status) -> Iterator[Event]:

@@ -5,12 +5,14 @@ from datetime import datetime
 from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import Failure, Phase, Remedies, Result, Status
-from qlorajob.diagnosis import verdict
+from qlorajob.diagnosis import redaction, verdict
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.diagnosis.suspects import Suspect, Weight
 from qlorajob.lifecycle import facts, remedies, retries
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob_supervisor.protocol.records import CompleteRecord
+
+_MOST_WARNINGS, _LONGEST_WARNING = 32, 768
 
 
 def active_seconds(status: Status, now: datetime) -> int:
@@ -30,11 +32,19 @@ def close_attempt(status: Status, now: datetime, failure: Failure | None = None)
 
 def succeed(spec: Spec, status: Status, completion: CompleteRecord | None, now: datetime) -> Status:
     """Mark the job as succeeded, with the result that the trainer reported."""
-    status = close_attempt(status, now).changed(
-        result=Result.model_validate(completion.to_wire()) if completion else None
-    )
+    status = close_attempt(status, now)
+    if completion:
+        status = with_warnings(status.changed(result=Result.model_validate(completion.to_wire())), completion.warnings)
     message = "The script has ended on every pod." if spec.script else "The adapter is in the output."
     return with_phase(status, Phase.SUCCEEDED, message, now)
+
+
+def with_warnings(status: Status, warnings: list[str] | None) -> Status:
+    """Put the trainer's warnings in the result. They quote the user's data, so they are shortened and redacted."""
+    cleaned = [redaction.clean(warning, _LONGEST_WARNING) for warning in (warnings or [])[:_MOST_WARNINGS]]
+    if not (cleaned or status.result):
+        return status
+    return status.changed(result=(status.result or Result()).model_copy(update={"warnings": cleaned or None}))
 
 
 def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod], now: datetime) -> Status:

@@ -22,6 +22,8 @@ def _sources_and_uris(spec: Spec) -> Iterator[Finding]:
             yield Finding(f"spec.{path}.s3", "has no effect, as the URI is not s3://")
     if spec.script and spec.output and (spec.output.merge or spec.output.publish):
         yield Finding("spec.output", "merge and publish are the built-in trainer's, and spec.script replaces it")
+    if spec.output and spec.output.merge_into and not spec.output.merge:
+        yield Finding("spec.output.mergeInto", "has no effect unless spec.output.merge is true")
 
 
 def _strategy(spec: Spec) -> Iterator[Finding]:

@@ -1,0 +1,86 @@
+"""Measures the loss of what was written, on a sample of the data, and fails an export that is damaged."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from qlorajob.api.reasons import Reason
+from qlorajob.api.report import Report
+from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.data.examples import Data
+from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.data.micro_batches import BatchSplitter
+from qlorajob_trainer.kernels.forward import ForwardPass
+from qlorajob_trainer.kernels.head import ChunkedHead
+from qlorajob_trainer.models.patches import Unsuitable
+from qlorajob_trainer.objectives.objective import Objective
+from qlorajob_trainer.preflight.setup import Setup
+
+# Each pass reads a model that is left on disk, so the sample is small.
+_MOST_EXAMPLES, _MOST_TOKENS = 32, 2**14
+# How far apart two computations of one model's loss may be: a share of it, and a little more for a loss near 0.
+_IN_FP32, _OTHERWISE = (0.005, 0.001), (0.05, 0.01)
+WORSE_BEYOND = 1.05
+
+
+def sample_of(data: Data) -> list[Example]:
+    """Choose the examples, evenly from the held-out ones or, if there are none, from those that were trained on."""
+    examples = data.held_out if len(data.held_out) else data.train
+    count = max(1, min(len(examples), _MOST_EXAMPLES, int(_MOST_TOKENS / examples.lengths.mean())))
+    return [examples[number * len(examples) // count] for number in range(count)]
+
+
+class LossCheck:
+    def __init__(self, setup: Setup, report: Report, objective: Objective) -> None:
+        self._setup, self._objective, self.sample = setup, objective, sample_of(setup.data)
+        lengths = [len(example.tokens) for example in self.sample]
+        tokens = max(report.micro_batch_tokens or 0, *lengths)
+        splitter = BatchSplitter(1, tokens, len(lengths), False, setup.budget.short_rope_length)
+        self._batches = [[self.sample[index] for index in batch] for batch in splitter.split(lengths)[0]]
+        is_exact = setup.precision.name == report.precision == "fp32" and report.bits == 4
+        self._tolerance = _IN_FP32 if is_exact else _OTHERWISE
+
+    def loss_of(self, model: Any) -> float:
+        model.eval().requires_grad_(False)
+        if model.config.is_encoder_decoder:
+            forward = ForwardPass(model, self._setup.precision, "paired")
+        else:
+            forward = _without_whole_logits(ForwardPass(model, self._setup.precision, "padded"))
+        batches = map(forward.collate, self._batches)
+        total = sum(float(self._objective.summed_loss(forward.log_probs(batch), batch)) for batch in batches)
+        return total / self._objective.denominator(self.sample)
+
+    def require_alike(self, result: str, found: float, expected: float | None) -> None:
+        share, slack = self._tolerance
+        if not math.isfinite(found) or (expected is not None and abs(found - expected) > share * expected + slack):
+            should = "" if expected is None else f", and should be {expected:.4f}"
+            raise _damaged(result, f"its loss is {found:.4f}{should}")
+
+
+@contextlib.contextmanager
+def blaming(result: str) -> Iterator[None]:
+    """Take any failure to load or run a result for damage to it, unless the machine is at fault."""
+    try:
+        yield
+    except (Diagnosed, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
+    except Exception as error:
+        if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
+            raise
+        raise _damaged(result, f"it does not load ({type(error).__name__}: {error})") from error
+
+
+def _without_whole_logits(forward: ForwardPass) -> ForwardPass:
+    filler = forward.collate([])
+    try:
+        head = ChunkedHead.of(forward.model, lambda: forward.run_model(filler))
+    except Unsuitable:
+        return ForwardPass(forward.model, forward.precision, forward.layout, "supervised")
+    return ForwardPass(forward.model, forward.precision, forward.layout, "chunked", head)
+
+
+def _damaged(result: str, problem: str) -> Diagnosed:
+    return Diagnosed(Reason.EXPORT_DAMAGED, f"{result}/ is not the model that was trained: {problem}")
