@@ -60,5 +60,6 @@ def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Re
     found = ExportChecks(examples=len(sample), held_out=bool(len(held_out)), trained_loss=trained_loss)
     finished = report.build(setup, runner.model, runner.choices, meter, eval_loss, found)
     results.save_adapter(setup, output, runner.model, model.state().weights, finished)
-    reloading.release(runner)
+    runner.undo_fast_paths()
+    reloading.release(runner)  # the export loads the model again
     return finished

@@ -35,7 +35,7 @@ class ModelRunner(torch.nn.Module):
         selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.shards_weights)
         sizes, self._splitter = setup.budget.choose(selection.paths)
         setup.group.log(str(sizes))
-        self._pass, self._sizes = selection.forward, sizes
+        self._pass, self._sizes, self._patches = selection.forward, sizes, selection.patches
         self._checkpointing = blocks.ActivationCheckpointing(self.model, sizes.checkpointed_layers, selection.patches)
         selection.keep_dequantised(sizes.dequantised_layers)
         self.choices = Choices(
@@ -58,6 +58,10 @@ class ModelRunner(torch.nn.Module):
         tokens = self._splitter.size_of(batch.lengths)
         self._checkpointing.layers = self._sizes.layers_to_checkpoint(tokens, max(batch.lengths))
         return self._pass.log_probs(batch)
+
+    def undo_fast_paths(self) -> None:
+        """Free what they hold, such as the layers that are kept dequantised."""
+        self._patches.close()
 
     def distribute(self) -> ParallelModel:
         """Give the model an optimizer, and wrap both for the plan's strategy. ZeRO-3 shards the weights here."""

@@ -36,8 +36,8 @@ def test_each_warning_about_the_data_is_in_the_log_an_event_the_status_and_the_r
     dataset = {"uri": cluster.add_to_volume(path), "evalFraction": 0}
     cluster.apply(training("warned", dataset=dataset, distributed={"pods": 1}))
     warnings = cluster.finished("warned")["result"]["warnings"]
-    assert [each[:45] for each in warnings] == [
-        f"In 1 of 3 rows (first: warned.jsonl line {n}), {w}" for n, w in ("2'", "3t")
+    assert [each.partition("), ")[0] for each in warnings] == [
+        f"In 1 of 3 rows (first: warned.jsonl line {n}" for n in (2, 3)
     ]
     log = cluster.kubectl("logs", "-l", "qlorajob.dev/job=warned", "--tail=-1").stdout
     assert [f"qlorajob: Warning: {each}" in log for each in warnings] == [True, True]

@@ -73,3 +73,15 @@ def test_no_library_warns(training, ranks, gpus, tmp_path, strategy):
     distributed = ranks(2 if gpus > 1 else 1, strategy=strategy)
     status = jobs.run(training(tmp_path / "out", distributed=distributed), tmp_path)
     assert (status["phase"], status.library_warnings) == ("Succeeded", [])
+
+
+@pytest.mark.parametrize(
+    ("into", "bits", "strategy"), [("original", 4, "zero3"), ("dequantized", 4, "ddp"), ("dequantized", 8, "ddp")]
+)
+def test_a_merge_passes_its_checks_in_this_hosts_precision(training, ranks, tmp_path, into, bits, strategy):
+    job = training(tmp_path / "out", distributed=ranks(1, strategy=strategy), quantization={"bits": bits})
+    job["spec"]["output"] |= {"merge": True, "mergeInto": into}
+    job["spec"]["training"]["precision"] = expected.precisions()[0]
+    assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
+    found = jobs.report_in(tmp_path / "out")["exportChecks"]
+    assert (found["mergedInto"], found["mergedLoss"]) == (into, pytest.approx(found["trainedLoss"], rel=0.05))

@@ -184,7 +184,7 @@ class BesideAnother(ProcessGroup):
 def test_ranks_with_different_models_are_refused(tiny_model):
     base = base_model.inspect(in_process.plan_of(model={"uri": f"file://{tiny_model}"}), None)
     with pytest.raises(Diagnosed, match="another model for rank 2"):
-        checks.require_same_model(base, BesideAnother(0, 3, in_process.CPU))
+        checks.identify_model(base, BesideAnother(0, 3, in_process.CPU))
 
 
 def test_adapters_that_differ_between_ranks_are_not_saved(train, tmp_path, monkeypatch):

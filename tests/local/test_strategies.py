@@ -85,7 +85,8 @@ def test_other_settings_and_idle_passes_give_ddps_losses(
             training=settings,
             distributed=distributed,
         )
-        assert jobs.run(jobs.merged(job, {"spec": {"output": {"merge": True}}}), tmp_path)["phase"] == "Succeeded"
+        job["spec"]["output"] |= {"merge": True, "mergeInto": "original"}
+        assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
     report, expected = jobs.report_in(tmp_path / "zero"), jobs.report_in(tmp_path / "ddp")
     for key in ("losses", "evalLossAfter"):
         assert report[key] == pytest.approx(expected[key], abs=tolerance)

@@ -91,6 +91,8 @@ def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Messag
     if calls := _from_json(row, calls, "a tool call"):
         message["tool_calls"] = [_call(row, call) for call in (calls if isinstance(calls, list) else [calls])]
     message |= {key: others.pop(key) for key in ("name", "tool_call_id") if key in others}
+    if message["role"] != "assistant" and others.get("train") is True:
+        row.warn("'train' is true in a message that is not the assistant's, and only the assistant's are learnt.")
     if metadata.take_switches(row, others):
         message["weight"] = 0
     metadata.refuse_media(row, others)

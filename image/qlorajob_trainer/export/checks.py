@@ -1,6 +1,7 @@
 """Measures the loss of what was written, on a sample of the data, and fails an export that is damaged."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -13,9 +14,9 @@ from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.micro_batches import BatchSplitter
+from qlorajob_trainer.kernels.fast_paths import FastPath
 from qlorajob_trainer.kernels.forward import ForwardPass
 from qlorajob_trainer.kernels.head import ChunkedHead
-from qlorajob_trainer.models.patches import Unsuitable
 from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 
@@ -36,6 +37,7 @@ def sample_of(data: Data) -> list[Example]:
 class LossCheck:
     def __init__(self, setup: Setup, report: Report, objective: Objective) -> None:
         self._setup, self._objective, self.sample = setup, objective, sample_of(setup.data)
+        self._fast_paths = report.optimisations
         lengths = [len(example.tokens) for example in self.sample]
         tokens = max(report.micro_batch_tokens or 0, *lengths)
         splitter = BatchSplitter(1, tokens, len(lengths), False, setup.budget.short_rope_length)
@@ -44,11 +46,7 @@ class LossCheck:
         self._tolerance = _IN_FP32 if is_exact else _OTHERWISE
 
     def loss_of(self, model: Any) -> float:
-        model.eval().requires_grad_(False)
-        if model.config.is_encoder_decoder:
-            forward = ForwardPass(model, self._setup.precision, "paired")
-        else:
-            forward = _without_whole_logits(ForwardPass(model, self._setup.precision, "padded"))
+        forward = self._forward_pass(model.eval().requires_grad_(False))
         batches = map(forward.collate, self._batches)
         total = sum(float(self._objective.summed_loss(forward.log_probs(batch), batch)) for batch in batches)
         return total / self._objective.denominator(self.sample)
@@ -58,6 +56,16 @@ class LossCheck:
         if not math.isfinite(found) or (expected is not None and abs(found - expected) > share * expected + slack):
             should = "" if expected is None else f", and should be {expected:.4f}"
             raise _damaged(result, f"its loss is {found:.4f}{should}")
+
+    def _forward_pass(self, model: Any) -> ForwardPass:
+        """Run the library's own layers, but spare the logits' memory in the way that passed the training's trial."""
+        plain = ForwardPass(model, self._setup.precision, "paired" if model.config.is_encoder_decoder else "padded")
+        if FastPath.CHUNKED_LOSS in self._fast_paths:
+            head = ChunkedHead.of(model, lambda: plain.run_model(plain.collate([])))
+            return dataclasses.replace(plain, logits="chunked", chunked_head=head)
+        return dataclasses.replace(
+            plain, logits="supervised" if FastPath.SUPERVISED_LOGITS in self._fast_paths else "all"
+        )
 
 
 @contextlib.contextmanager
@@ -71,15 +79,6 @@ def blaming(result: str) -> Iterator[None]:
         if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
             raise
         raise _damaged(result, f"it does not load ({type(error).__name__}: {error})") from error
-
-
-def _without_whole_logits(forward: ForwardPass) -> ForwardPass:
-    filler = forward.collate([])
-    try:
-        head = ChunkedHead.of(forward.model, lambda: forward.run_model(filler))
-    except Unsuitable:
-        return ForwardPass(forward.model, forward.precision, forward.layout, "supervised")
-    return ForwardPass(forward.model, forward.precision, forward.layout, "chunked", head)
 
 
 def _damaged(result: str, problem: str) -> Diagnosed:

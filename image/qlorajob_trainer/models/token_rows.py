@@ -26,7 +26,8 @@ _ROWS_AT_ONCE = 4096
 def untrained(model: Any, lora: Lora, used: Sequence[int], supervised: Sequence[int]) -> TokenRows:
     """Return the untrained ones of the `used` tokens, if the model must write one of them or cannot read one."""
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
-    if model.config.is_encoder_decoder or type(head) is not torch.nn.Linear or not used:
+    are_tables = type(head) is torch.nn.Linear and isinstance(embedding, torch.nn.Embedding)
+    if model.config.is_encoder_decoder or not (are_tables and used):
         return {}
     names = {module: name for name, module in model.named_modules()}
     adapted = tuple(f".{name}" for name in (*lora.modules_to_save, *lora.target_modules))
@@ -35,7 +36,8 @@ def untrained(model: Any, lora: Lora, used: Sequence[int], supervised: Sequence[
         frozen = frozen[:1] if frozen[1:] else []  # PEFT ties the head's rows to the embedding's
     found = {layer: _untrained_rows(layer.weight, used) for layer in frozen}
     unwritable = found.get(embedding if head.weight is embedding.weight else head, [])
-    is_unreadable = embedding in found and bool(_are_dead(embedding.weight[list(used)], embedding.weight).any())
+    read = [token for token in used if token != embedding.padding_idx]  # a model is trained with zeros for that one
+    is_unreadable = embedding in found and bool(_are_dead(embedding.weight[read], embedding.weight).any())
     if not (is_unreadable or set(unwritable).intersection(supervised)):
         return {}
     return {names[layer]: tokens for layer, tokens in found.items() if tokens}
