@@ -105,6 +105,20 @@ def test_an_answer_ends_at_one_token_that_can_stop_the_model(tmp_path, turn, suf
     assert ["no token of this model" in each for each in prepared.warnings] == [True] * (stop == "<eos>")
 
 
+@pytest.mark.parametrize(
+    ("chat", "learnt", "told"),
+    [
+        ([user("1?"), assistant("<think>Hm.</think>One.", reasoning_content="Hm.")], "Hm.</think>One.<end>", None),
+        ([user("1?"), assistant("<think>\nHm, and")], "Hm, and\n</think>\n\n<end>", "the reasoning never ends"),
+        ([assistant("Hello."), *THINKING[:2]], "Hm.</think>One.<end>", "the assistant speaks first"),
+    ],
+    ids=["reasoning twice", "reasoning that was cut off", "a greeting"],
+)
+def test_an_odd_turn_is_learnt_once_or_is_told(tmp_path, chat, learnt, told):
+    prepared = prepare(tmp_path, HIDES_REASONING, chat)
+    assert (prepared.learnt, [told in each for each in prepared.warnings]) == ([learnt], [True] * bool(told))
+
+
 def test_a_template_of_plain_words_is_given_the_end_of_text(tmp_path):
     source = template("m.role + ': ' + m.content + '\n\n'", "assistant:")
     assert prepare(tmp_path, source, TWO).shown == [

@@ -251,7 +251,14 @@ def test_a_text_file_has_a_row_on_each_line(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "first", ["Text, as we know, is hard", "Text, yes", "Prompt, completion, and so on", "Messages; many of them"]
+    "first",
+    [
+        "Text, as we know, is hard",
+        "Text, yes",
+        "Text,\xa0yes",
+        "Prompt, completion, and so on",
+        "Messages; many of them",
+    ],
 )
 def test_prose_that_begins_with_a_columns_name_is_not_a_table(tmp_path, first):
     assert [each.text for each in contents(tmp_path / "book.txt", f"{first}\nOne, two")] == [first, "One, two"]

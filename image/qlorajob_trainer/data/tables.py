@@ -42,8 +42,8 @@ def starts_with_header(start: str, has_columns: ColumnCheck) -> bool:
         delimiter, names = _split_header(line)
         if len(names) > 1 and has_columns(names):
             names_a_pair = has_columns(name for name in names if name.lower() != "text")
-            is_terse = not any(" " in name for name in names) if names_a_pair else not number and " " not in line
-            if delimiter == "\t" or is_terse:
+            has_phrases = any(part.split()[1:] for part in (names if names_a_pair else [line]))
+            if delimiter == "\t" or (not has_phrases and (names_a_pair or not number)):
                 return True
     return False
 

@@ -36,9 +36,9 @@ def of(turns: Sequence[Turn], renderer: TurnRenderer) -> Iterator[Transcript]:
     supervised = [index for index, turn in enumerate(turns) if turn.is_supervised]
     if not supervised:
         return
-    transcript = _stitched(turns, supervised, renderer) if len(supervised) > 2 else None
-    whole = None
-    if transcript is None:
+    if len(supervised) > 2 and (stitched := _stitched(turns, supervised, renderer)):
+        transcript, completion = stitched
+    else:
         transcript = Transcript()
         for before, index in itertools.pairwise([-1, *supervised]):
             completion = renderer.completion(turns[: index + 1], index - before - 1)
@@ -47,17 +47,19 @@ def of(turns: Sequence[Turn], renderer: TurnRenderer) -> Iterator[Transcript]:
                 transcript = Transcript()
             transcript.text = completion.prompt + completion.written
             transcript.add(len(completion.prompt), completion)
-            whole = completion.whole if index + 1 == len(turns) else None
     # What follows the last stop teaches nothing. It stays, since the data's digest in released outputs includes it.
-    if (whole := whole or renderer.render(turns)).startswith(transcript.text):
+    whole = completion.whole if turns[-1].is_supervised else renderer.render(turns)
+    if whole.startswith(transcript.text):
         transcript.text = whole
     yield transcript
 
 
-def _stitched(turns: Sequence[Turn], supervised: list[int], renderer: TurnRenderer) -> Transcript | None:
+def _stitched(
+    turns: Sequence[Turn], supervised: list[int], renderer: TurnRenderer
+) -> tuple[Transcript, Completion] | None:
     """Render each turn after only the opening and the turn before, since all that precede it take quadratic time.
 
-    Return None unless the pieces add up to the real prompt of the last turn.
+    Return the transcript and the last turn's real completion, or None if the pieces do not add up to that.
     """
     opening = turns[: next(index for index, turn in enumerate(turns) if index and turn.message["role"] == "assistant")]
     last = renderer.completion(turns[: supervised[0] + 1], supervised[0])
@@ -76,4 +78,4 @@ def _stitched(turns: Sequence[Turn], supervised: list[int], renderer: TurnRender
     except TEMPLATE_ERRORS:
         return None  # the whole conversation shows whether the fault is real
     exact, transcript.text = renderer.completion(turns[: supervised[-1] + 1], 0), "".join(pieces)
-    return transcript if transcript.text == exact.prompt + exact.written else None
+    return (transcript, exact) if transcript.text == exact.prompt + exact.written else None

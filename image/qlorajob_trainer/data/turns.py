@@ -59,21 +59,17 @@ class TurnRenderer:
         """Put a message's reasoning under the keys that templates read, unless it is in tags and must stay there."""
         if message["role"] != "assistant":
             return Turn(number, message)
-        template, tags, content = self.template, self.template.tags, message["content"]
-        thought, answer = message.get("reasoning_content", ""), content
-        block = tags.block(thought) if thought else ""
-        if not thought and (template.own_tags or template.takes_reasoning):
-            if parts := tags.split(content):
-                block, thought, answer = parts
-            elif parts := reasoning.THINK.split(content):
-                block, thought, answer = tags.block(parts[1]), *parts[1:]
+        template, tags, is_supervised = self.template, self.template.tags, messages.is_supervised(message)
+        block, thought, answer = self._reasoning_and_answer(message)
+        if is_supervised and number == 1:
+            self.remarks.warnings.add("the assistant speaks first, and that message is read but not learnt.")
         if template.own_tags and tags.closing in template.source:  # it would cut the answer at a mention of the tag
             thought, answer = (self._quoted(part) for part in (thought, answer))
         if template.takes_reasoning or "reasoning_content" in message:
             spelled = message | {"content": answer} | (reasoning.keys(thought) if thought else {})
         else:
             spelled = message | {"content": block + answer}
-        return Turn(number, spelled, number > 1 and messages.is_supervised(message), answer, thought, block)
+        return Turn(number, spelled, is_supervised and number > 1, answer, thought, block)
 
     def render(self, turns: Sequence[Turn], as_prompt: bool = False) -> str:
         return self.template.render([turn.message for turn in turns], self.tools, as_prompt)
@@ -94,6 +90,21 @@ class TurnRenderer:
                 f"the chat template ends a turn with no token of this model, so answers end with {ending.stop}."
             )
         return Completion(prompt, written, ending.stop, whole, prefill[-1:].isspace() and written[0].isspace())
+
+    def _reasoning_and_answer(self, message: Message) -> tuple[str, str, str]:
+        """Return a message's reasoning with its tags and without them, and its answer."""
+        tags, content, thought = self.template.tags, message["content"], message.get("reasoning_content", "")
+        if not (thought or self.template.own_tags or self.template.takes_reasoning):
+            return "", "", content  # to this template, tags are text like any other
+        for spelling in (tags, reasoning.THINK):
+            parts = spelling.split(content)
+            if parts and (not thought or parts[1].strip() in ("", thought.strip())):  # some exports have it twice
+                thought = thought or parts[1]
+                return parts[0] if spelling is tags and parts[1] == thought else tags.block(thought), thought, parts[2]
+            if not (parts or thought) and content.lstrip().startswith(spelling.opening):
+                self.remarks.warnings.add("the reasoning never ends, so it is closed, and is learnt with no answer.")
+                thought, content = content.lstrip().removeprefix(spelling.opening).strip(), ""
+        return tags.block(thought) if thought else "", thought, content
 
     def _as_last_turn(self, turns: Sequence[Turn], prompt: str, prefill: str, whole: str) -> str:
         """Return what the template writes for the last turn, from where the generation prompt has its tags."""
