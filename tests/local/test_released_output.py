@@ -14,3 +14,7 @@ def test_it_resumes_to_the_same_losses(tmp_path, distributed):
 
 def test_a_finished_one_succeeds_at_once(tmp_path):
     released_outputs.assert_succeeds_at_once(RELEASED, tmp_path)
+
+
+def test_a_finished_output_can_be_merged_afterwards(tmp_path):
+    released_outputs.assert_merges_without_training(RELEASED, tmp_path)

@@ -31,6 +31,16 @@ def assert_resumes_to_the_same_losses(original, folder, step, **spec):
     assert ours.allclose(theirs, atol=1e-3)
 
 
+def assert_merges_without_training(original, folder):
+    status, output = run_on_a_copy(original, folder, output={"merge": True})
+    report, released = jobs.report_in(output), jobs.report_in(original / "out/output")
+    assert (status["phase"], "fromStep" in status["attempts"][0]) == ("Succeeded", False)
+    assert report["losses"] == released["losses"]
+    found = report["exportChecks"]
+    assert found["adapterLoss"] == pytest.approx(released["evalLossAfter"], abs=1e-4)
+    assert found["mergedLoss"] <= 1.005 * found["adapterLoss"]
+
+
 def assert_succeeds_at_once(original, folder):
     status, output = run_on_a_copy(original, folder)
     released = jobs.report_in(original / "out/output")

@@ -12,6 +12,7 @@ from qlorajob.api.locations import Allowance
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import masks, messages, reasoning, transcripts, turns
+from qlorajob_trainer.data.completions import INLINED_REASONING, TurnRenderer
 from qlorajob_trainer.data.control_tokens import GUARD, ControlTokens
 from qlorajob_trainer.data.formats import Content
 from qlorajob_trainer.data.masks import Example
@@ -100,9 +101,10 @@ class Encoder:
 
     def _chat(self, content: Content) -> Iterator[Transcript]:
         template, tools = self._template(content), self._quoted(content.tools, content)
-        renderer = turns.TurnRenderer(template, tools, content.remarks, "droppedText" in self.allow)
+        renderer = TurnRenderer(template, tools, content.remarks, "droppedText" in self.allow)
         quoted = self._quoted([self._without_own_end(message, content) for message in content.messages], content)
-        return transcripts.of([renderer.spell(number, message) for number, message in enumerate(quoted, 1)], renderer)
+        spelled = [turns.spell(number, each, template, content.remarks) for number, each in enumerate(quoted, 1)]
+        return transcripts.of(spelled, renderer)
 
     def _template(self, content: Content) -> ChatTemplate:
         """Return the template for a row. A tokenizer may have another one for rows with tools."""
@@ -187,6 +189,6 @@ def _request_and_answer(content: Content, *, any_history: bool = False) -> tuple
         raise ValueError(_NEEDS_A_TEMPLATE.format("a chat of several turns needs"))
     answer = last["content"]
     if thought := last.get("reasoning_content"):
-        content.remarks.warnings.add(turns.INLINED_REASONING)
+        content.remarks.warnings.add(INLINED_REASONING)
         answer = reasoning.THINK.block(thought) + answer
     return "\n\n".join(turn["content"] for turn in request), answer if messages.is_supervised(last) else ""

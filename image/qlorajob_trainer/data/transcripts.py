@@ -8,8 +8,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from qlorajob_trainer.data.completions import Completion, TurnRenderer
 from qlorajob_trainer.data.templates import TEMPLATE_ERRORS
-from qlorajob_trainer.data.turns import Completion, Turn, TurnRenderer
+from qlorajob_trainer.data.turns import Turn
 
 Span = tuple[int, int]
 

@@ -67,8 +67,8 @@ def merged(setup: Setup, folder: Path, scratch: Path) -> Any:
 
 def require_same_tokenizer(setup: Setup, folder: Path) -> None:
     saved = AutoTokenizer.from_pretrained(folder, trust_remote_code=setup.plan.trust_remote_code)
-    if (len(saved), saved.chat_template) != (len(setup.base.tokenizer), setup.base.tokenizer.chat_template):
-        raise ValueError("its tokenizer has another vocabulary or chat template")
+    if (len(saved), bool(saved.chat_template)) != (len(setup.base.tokenizer), bool(setup.base.tokenizer.chat_template)):
+        raise ValueError("its tokenizer has another vocabulary, or has lost its chat template")
 
 
 def release(model: Any) -> None:
