@@ -217,7 +217,7 @@ spec:
                       type: string
                     maxItems: 4
                     type: array
-                    description: '`controlTokens` turns tokens such as `<|im_end|>` in the rows'' text into real ones. The
+                    description: '`controlTokens` turns the control tokens that the rows'' text quotes into real ones. The
                       others turn a refusal
 
                       into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where

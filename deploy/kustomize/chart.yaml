@@ -128,7 +128,7 @@ spec:
                 properties:
                   allow:
                     description: |-
-                      `controlTokens` turns tokens such as `<|im_end|>` in the rows' text into real ones. The others turn a refusal
+                      `controlTokens` turns the control tokens that the rows' text quotes into real ones. The others turn a refusal
                       into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where nine rows in ten
                       are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.
                     items:

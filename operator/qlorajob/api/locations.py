@@ -116,7 +116,7 @@ class Dataset(Input):
     """These columns, and these keys of messages, are left out without a warning. Name one such as `images` or `label`
     to train as if it were not there."""
     allow: Annotated[list[Allowance], Field(max_length=4)] | None = None
-    """`controlTokens` turns tokens such as `<|im_end|>` in the rows' text into real ones. The others turn a refusal
+    """`controlTokens` turns the control tokens that the rows' text quotes into real ones. The others turn a refusal
     into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where nine rows in ten
     are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends."""
     files: Annotated[list[Name], Field(min_length=1, max_length=64)] | None = None
