@@ -113,3 +113,20 @@ def test_what_is_wrong_with_s3_is_named(s3_url, s3_keys, tmp_path, monkeypatch):
     with pytest.raises(Diagnosed, match=r"spec\.output\.s3\.credentialsSecret") as raised:
         open_store(in_s3(s3_url), tmp_path)
     assert raised.value.reason == "PermissionDenied"
+
+
+def test_an_attempt_that_is_fenced_out_cannot_withdraw_the_report(take, store):
+    first, second = take(attempt=1), take(attempt=2)
+    second.commit_file("report.json", b"{}")
+    with pytest.raises(Diagnosed, match="has taken the output over"):
+        first.withdraw_report()
+    assert store.read("report.json") == b"{}"
+
+
+def test_every_file_of_a_checkpoint_is_verified_even_its_card(take, store):
+    output = take()
+    (output.stage("checkpoint") / "README.md").write_text("whole")
+    output.commit_checkpoint(output.store.staging / "checkpoint", 1, {}, keep=1)
+    store.write("checkpoints/step-1/README.md", b"changed")
+    with pytest.raises(Diagnosed, match=r"every checkpoint .* is damaged"):
+        output.newest_whole_checkpoint()

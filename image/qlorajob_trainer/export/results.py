@@ -46,7 +46,7 @@ def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights:
         adapter.save(model, weights, staged)
         _save_for_generation(setup, staged)
         card.write(setup.plan, report, staged)
-        output.store.remove(REPORT_FILE)  # an earlier one would vouch for this adapter
+        output.withdraw_report()  # an earlier one would vouch for this adapter
         output.commit("adapter", staged)
         output.commit_file(REPORT_FILE, documents.encode(report))  # it comes last, and marks the training as complete
 
@@ -102,7 +102,7 @@ class _Export:
                 loss = self._check.loss_of(adapted := reloading.with_adapter(base, self._saved))
             self._check.require_alike("adapter", loss, self._found.trained_loss)
         except channel.Diagnosed:
-            self._output.store.remove(REPORT_FILE)  # so that another run saves it again from the checkpoint
+            self._output.withdraw_report()  # so that another run saves it again from the checkpoint
             raise
         self._note(adapter_loss=loss)
         return adapted, loss

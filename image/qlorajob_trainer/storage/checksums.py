@@ -7,8 +7,6 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 INDEX_FILE = "model.safetensors.index.json"
-# People edit a model card, and that is no damage.
-_FREE_TO_EDIT = ("README.md", "loss.svg")
 
 
 def of(folder: Path) -> dict[str, int]:
@@ -17,8 +15,7 @@ def of(folder: Path) -> dict[str, int]:
 
 def differing(folder: Path, expected: dict[str, int]) -> list[str]:
     """Return the files that are missing or changed."""
-    names = (name for name in expected if name not in _FREE_TO_EDIT)
-    return [name for name in names if not (folder / name).is_file() or _checksum(folder / name) != expected[name]]
+    return [name for name, crc in expected.items() if not (folder / name).is_file() or _checksum(folder / name) != crc]
 
 
 def malformed(folder: Path, needed: list[str]) -> list[str]:

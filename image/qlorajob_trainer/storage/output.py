@@ -22,6 +22,8 @@ CHECKPOINT_FILE = "checkpoint.json"
 RESULTS = {"adapter": "adapter_config.json", "merged": "config.json"}
 _TRAINING_FILE, _CHECKSUMS_FILE = "training.json", "checksums.json"
 _WEIGHTS = {"adapter": "adapter_model.safetensors", "merged": checksums.INDEX_FILE}
+# People edit a result's model card, and that is no damage.
+_FREE_TO_EDIT = ("README.md", "loss.svg")
 
 
 def open_store(place: Place, scratch: Path) -> Store:
@@ -68,7 +70,7 @@ class OutputWriter:
             return False
         folder = self.store.get_folder(result)
         if expected := self._checksums().results.get(result):
-            damaged = checksums.differing(folder, expected)
+            damaged = [name for name in checksums.differing(folder, expected) if name not in _FREE_TO_EDIT]
         else:
             damaged = checksums.malformed(folder, [_WEIGHTS[result], "tokenizer.json", "tokenizer_config.json"])
             damaged += checksums.differing(folder, self._last_saved_weights()) if result == "adapter" else []
@@ -80,6 +82,11 @@ class OutputWriter:
         """Return the report if the training is complete and its adapter whole."""
         report = documents.read(self.store, REPORT_FILE, Report)
         return report if report and self.is_whole("adapter") else None
+
+    def withdraw_report(self) -> None:
+        """Remove the report, so that the training no longer counts as complete."""
+        self.claim.check()
+        self.store.remove(REPORT_FILE)
 
     def commit(self, result: str, staged: Path) -> None:
         results = self._checksums().results | {result: checksums.of(staged)}
