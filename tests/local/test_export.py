@@ -52,7 +52,7 @@ def test_a_merge_in_many_shards_matches_its_base_plus_the_adapter(plan_for, tmp_
 
     assert len(list(merged.glob("*.safetensors"))) > 2
     assert models.adapter_changes_logits(stored, saved)
-    assert models.logits_of(merged).allclose(models.logits_of(stored, saved, **options), atol=2e-4)
+    assert models.logits_of(merged).allclose(models.logits_of(stored, saved, **options), atol=1e-4)
 
 
 @pytest.fixture(scope="module")
