@@ -6,7 +6,7 @@ from typing import NoReturn
 import transformers
 
 from qlorajob.api.plan import Plan
-from qlorajob.api.report import ExportChecks, Report
+from qlorajob.api.report import Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import StopRecord
 from qlorajob_trainer import report
@@ -57,7 +57,7 @@ def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Re
             return None
     sample, eval_loss = checks.sample_of(setup.data), loop.evaluate(held_out)
     trained_loss = eval_loss if len(sample) == len(held_out) else loop.evaluate(sample)
-    found = ExportChecks(examples=len(sample), held_out=bool(len(held_out)), trained_loss=trained_loss)
+    found = checks.begun(setup.data, sample, trained_loss)
     finished = report.build(setup, runner.model, runner.choices, meter, eval_loss, found)
     results.save_adapter(setup, output, runner.model, model.state().weights, finished)
     runner.undo_fast_paths()

@@ -81,7 +81,7 @@ class TurnRenderer:
     def _with_reasoning(self, written: str, turn: Turn, prefill: str) -> str:
         """Put back the reasoning that the template has dropped, and close a block that the prompt has opened."""
         tags = self.template.tags
-        inside = written.lstrip().removeprefix(tags.opening).lstrip()
+        inside = tags.after_opening(written)
         if prefill and inside != written.lstrip() and (tags.closing not in inside or inside.startswith(tags.opening)):
             written = inside  # some templates open a block whatever the message holds
         if not turn.reasoning:

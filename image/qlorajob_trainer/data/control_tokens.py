@@ -43,9 +43,9 @@ class ControlTokens:
         # DeepSeek's role tokens are not marked as special. T5's sentinels are, and its data is meant to hold them.
         found = [t.content for t in added.values() if t.special or (t.content in template and t.content in self.ids)]
         found = [tokenizer.eos_token, tokenizer.pad_token] if is_encoder_decoder else found
-        self.names = [name for name in found if name and name[1:] and not _WRITTEN_ON_PURPOSE.search(name)]
+        self.names = tuple(name for name in found if name and name[1:] and not _WRITTEN_ON_PURPOSE.search(name))
         """The tokens that give a conversation its structure."""
-        self._pattern = _any_of(self.names)
+        self._pattern = re.compile(any_of(self.names))
 
     def quote(self, value: Any) -> Any:
         """Guard the control tokens in a string, or in all strings of a list or an object."""
@@ -57,8 +57,8 @@ class ControlTokens:
 
     def is_templated(self, text: str) -> bool:
         """Say whether a text begins or ends with a control token, as one that has been through a template does."""
-        names, text = tuple(self.names), text.strip()
-        return text.startswith(names) or text.endswith(names)
+        text = text.strip()
+        return text.startswith(self.names) or text.endswith(self.names)
 
     def encode(self, text: str, limit: int, add_special_tokens: bool = False) -> Any:
         """Tokenise the text, or enough of it to pass `limit`. Tokenising takes a hundred bytes for each character."""
@@ -88,5 +88,6 @@ def guarded(token: str) -> str:
     return token[0] + GUARD + token[1:]
 
 
-def _any_of(names: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)")
+def any_of(tokens: Iterable[str]) -> str:
+    """Return a pattern that matches the longest of the tokens that it can."""
+    return "|".join(map(re.escape, sorted(tokens, key=len, reverse=True))) or "(?!)"

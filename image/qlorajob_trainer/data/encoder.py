@@ -118,7 +118,7 @@ class Encoder:
         if not content.is_pair or content.tools:
             return False
         prompt = content.messages[0]["content"]
-        if not prompt.startswith(tuple(self.control.names)):
+        if not prompt.startswith(self.control.names):
             return False
         header = self._template(content).generation_header.strip()
         return bool(header) and prompt.rstrip().endswith(header)
@@ -134,7 +134,7 @@ class Encoder:
             answer, end = answer.rstrip().removesuffix(stop) if answer.rstrip().endswith(stop) else answer, stop
         else:
             request, answer = _request_and_answer(content)
-            prompt, is_templated = f"{request}\n\n", request.startswith(tuple(self.control.names))
+            prompt, is_templated = f"{request}\n\n", request.startswith(self.control.names)
         answer = answer.removesuffix(end)
         if not is_templated:
             prompt, answer = self._quoted([prompt, answer], content)

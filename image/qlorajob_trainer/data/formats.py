@@ -121,7 +121,7 @@ class RowParser:
     def _as_messages(self, row: Row, column: str, role: str) -> list[Message]:
         """Read a prompt or a completion, which is text or messages. Nothing in a prompt is supervised."""
         value = self._value(row, column)
-        if isinstance(value, list) and value and all(isinstance(turn, dict) for turn in value):
+        if messages.is_list_of_objects(value) and value:
             turns = messages.parse(row, value, self._ignored)
             return [turn | {"weight": 0} if role == "user" else turn for turn in turns]
         return [{"role": role, "content": self._text(row, column)}]
@@ -159,7 +159,7 @@ class RowParser:
     def _key(self, columns: Iterable[str], column: str) -> str | None:
         """Find the file's own spelling of a column's name, which may differ in case and in outer spaces."""
         name = self._name(column)
-        alike = (key for key in columns if key.strip().lower() == name.strip().lower())
+        alike = (key for key in columns if metadata.folded(key) == metadata.folded(name))
         return name if name in columns else next(alike, None)
 
     def _value(self, row: Row, column: str) -> Any:

@@ -54,7 +54,7 @@ def _from_json(row: Row, value: Any, what: str) -> Any:
 def parse(row: Row, value: Any, ignored: Collection[str]) -> list[Message]:
     """Return the messages in one spelling. One that must not be learnt has the weight 0."""
     turns = _from_json(row, value, "its messages") or []
-    if not _is_list_of_objects(turns):
+    if not is_list_of_objects(turns):
         raise row.error("its messages must be a list of objects with a role and a content")
     found = [_message(row, {metadata.folded(key): item for key, item in turn.items()}, ignored) for turn in turns]
     _pair_calls_with_results(found)
@@ -83,7 +83,7 @@ def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Messag
     thoughts = [others.pop(key) for key in thought_keys if isinstance(others.get(key), str)][:1]
     if message["role"] == "tool" and isinstance(content, dict | list):
         content = json.dumps(content, ensure_ascii=False)
-    elif _is_list_of_objects(content):
+    elif is_list_of_objects(content):
         content = _joined(row, content, thoughts)
     message["content"] = as_text(row, content, "content")
     if thoughts:
@@ -106,7 +106,7 @@ def _joined(row: Row, parts: list[dict[str, Any]], thoughts: list[Any]) -> str:
     for part in parts:
         if (kind := part.get("type")) in _REASONING_KEYS:
             thought = part.get(kind) or part.get("text")
-            thoughts.append(_joined(row, thought, []) if _is_list_of_objects(thought) else thought)
+            thoughts.append(_joined(row, thought, []) if is_list_of_objects(thought) else thought)
         elif part.get("text") is not None:
             texts.append(as_text(row, part["text"], "content"))
         else:
@@ -114,7 +114,7 @@ def _joined(row: Row, parts: list[dict[str, Any]], thoughts: list[Any]) -> str:
     return "".join(texts)
 
 
-def _is_list_of_objects(value: Any) -> TypeGuard[list[dict[str, Any]]]:
+def is_list_of_objects(value: Any) -> TypeGuard[list[dict[str, Any]]]:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 

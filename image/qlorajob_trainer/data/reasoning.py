@@ -33,9 +33,12 @@ class Tags:
         found = self._tags_at_the_end.search(prompt[-80:])
         return found[0] if found else ""
 
+    def after_opening(self, written: str) -> str:
+        return written.lstrip().removeprefix(self.opening).lstrip()
+
     def after_empty_block(self, written: str) -> str | None:
         """Return the text from the closing tag on, if it begins with a block that has nothing in it."""
-        rest = written.lstrip().removeprefix(self.opening).lstrip()
+        rest = self.after_opening(written)
         return rest if rest.startswith(self.closing) else None
 
     def after_prefill(self, written: str, prefill: str) -> str:

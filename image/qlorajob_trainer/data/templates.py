@@ -142,8 +142,8 @@ class ChatTemplate:
 
     def _markers(self, text: str) -> list[re.Match[str]]:
         """Find the added tokens in a text, and what looks like one."""
-        tokens = sorted((token for token in self._tokens if token in text), key=len, reverse=True)
-        return list(re.finditer("|".join([*map(re.escape, tokens), _TAG]), text))
+        tokens = control_tokens.any_of(token for token in self._tokens if token in text)
+        return list(re.finditer(f"{tokens}|{_TAG}", text))
 
     def _try(self, *turns: Message, as_prompt: bool = False) -> str:
         """Render a question and these turns, or return nothing if the template refuses them."""

@@ -25,21 +25,21 @@ def read(file: BinaryIO, name: str, has_columns: ColumnCheck, warnings: list[str
             raise invalid(f"{name} unzips to more than a workbook's limit of 1 GiB: save it as CSV")
         with library_warnings.catch_warnings(action="ignore"):  # of styles and extensions that it would not save
             sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-        filled = [sheet for sheet in sheets if any(any(cells) for cells in _first_lines(sheet))]
-        suitable = [sheet for sheet in filled if any(map(has_columns, _first_lines(sheet)))] or filled[:1]
+        first = {sheet: _first_lines(sheet) for sheet in sheets}
+        filled = [sheet for sheet in sheets if any(any(cells) for cells in first[sheet])]
+        suitable = [sheet for sheet in filled if any(map(has_columns, first[sheet]))] or filled[:1]
         shown = [sheet for sheet in suitable if sheet.sheet_state == "visible"]
         chosen = [sheet for sheet in shown if not splits.is_held_out(sheet.title)] or shown or suitable
         if left_out := [repr(sheet.title) for sheet in filled if sheet not in chosen]:
             why = "are hidden, are named as held out, or lack the columns"
             warnings.append(f"The sheets {listed(left_out)} of {name} are left out, as they {why}.")
         for sheet in chosen:
-            yield from _rows(sheet, f"{name} sheet {sheet.title!r}", has_columns)
+            yield from _rows(sheet, first[sheet], f"{name} sheet {sheet.title!r}", has_columns)
     except (zipfile.BadZipFile, zlib.error, ParseError, KeyError, OSError, ValueError) as error:
         raise invalid(f"{name} is not a whole Excel workbook ({error}): unzip it, or save it as .xlsx") from None
 
 
-def _rows(sheet: Any, name: str, has_columns: ColumnCheck) -> Iterator[Row]:
-    first = _first_lines(sheet)
+def _rows(sheet: Any, first: list[list[str]], name: str, has_columns: ColumnCheck) -> Iterator[Row]:
     index = tables.find_header(first, has_columns)
     header = tables.Header(first[index], f"{name} row {index + 1}")
     for number, cells in enumerate(sheet.iter_rows(min_row=index + 2), index + 2):

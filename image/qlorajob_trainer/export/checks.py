@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from qlorajob.api.reasons import Reason
-from qlorajob.api.report import Report
+from qlorajob.api.report import ExportChecks, Report
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.masks import Example
@@ -32,6 +32,11 @@ def sample_of(data: Data) -> list[Example]:
     examples = data.held_out if len(data.held_out) else data.train
     count = max(1, min(len(examples), _MOST_EXAMPLES, int(_MOST_TOKENS / examples.lengths.mean())))
     return [examples[number * len(examples) // count] for number in range(count)]
+
+
+def begun(data: Data, sample: list[Example], trained_loss: float | None = None) -> ExportChecks:
+    """Return the checks as they stand before anything has been loaded again."""
+    return ExportChecks(examples=len(sample), held_out=bool(len(data.held_out)), trained_loss=trained_loss)
 
 
 class LossCheck:

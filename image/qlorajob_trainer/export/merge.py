@@ -37,7 +37,7 @@ def write_weights(
     folder: Path,
     quantized: Mapping[str, Any],
     in_fp32: bool,
-    shard_bytes: int = SHARD_BYTES,
+    shard_bytes: int,
 ) -> None:
     """Write the weights in their stored dtype, or `in_fp32`, where 16 bits would round away what was learnt.
 

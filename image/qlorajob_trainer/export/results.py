@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from peft import get_peft_model_state_dict
-from safetensors.torch import load_file
 
 from qlorajob.api.locations import MergeTarget
 from qlorajob.api.reasons import Reason
 from qlorajob.api.report import ExportChecks, Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import CompleteRecord
-from qlorajob_trainer.export import card, checks, merge, reloading
+from qlorajob_trainer.export import card, checks, merge, reloading, stored
 from qlorajob_trainer.export.checks import LossCheck
 from qlorajob_trainer.models import adapter, loading
 from qlorajob_trainer.models.adapter import Weights
@@ -73,8 +72,7 @@ class _Export:
     def __init__(self, setup: Setup, output: OutputWriter, report: Report, objective: Objective) -> None:
         self._setup, self._output, self._report = setup, output, report
         self._check, self._saved = LossCheck(setup, report, objective), output.store.get_folder("adapter")
-        blank = ExportChecks(examples=len(self._check.sample), held_out=bool(len(setup.data.held_out)))
-        self._found = report.export_checks or blank
+        self._found = report.export_checks or checks.begun(setup.data, self._check.sample)
 
     def run(self, must_merge: bool) -> Report:
         """Return the report with the losses of what was written."""
@@ -110,7 +108,7 @@ class _Export:
     def _merge(self, adapted: Any, quantized: dict[str, Any], adapter_loss: float) -> tuple[Path, float]:
         """Choose the weights and write the merged model. Return its folder, and the loss that it must have."""
         setup, plan = self._setup, self._setup.plan
-        keys = load_file(self._saved / adapter.WEIGHTS_FILE)
+        keys = stored.keys_in(self._saved / adapter.WEIGHTS_FILE)
         sources = merge.sources_for(setup.base, loading.skeleton(plan, setup.base), keys)
         # A layer that the files hold under another name stays quantised here, and original in merged/.
         quantized = {name: layer for name, layer in quantized.items() if sources.key_of(name)}

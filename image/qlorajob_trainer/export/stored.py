@@ -26,7 +26,7 @@ class StoredTensors:
         A weight in `changed_if_tied` is changed for all that share it, so it stays tied.
         """
         self._skeleton, self._wrappers = skeleton, {"model", skeleton.base_model_prefix}
-        self._files = {key: (path, key) for path in _weight_files(base) for key in _keys_in(path)}
+        self._files = {key: (path, key) for path in _weight_files(base) for key in keys_in(path)}
         self._by_parts = {self._parts(key): key for key in self._files}
         names, sharing = set(changed), collections.defaultdict(list)
         for name, weight in skeleton.named_parameters(remove_duplicate=False):
@@ -70,7 +70,7 @@ class StoredTensors:
         return tuple(part for part in name.split(".") if part not in self._wrappers)
 
 
-def _keys_in(path: Path) -> list[str]:
+def keys_in(path: Path) -> list[str]:
     with safe_open(path, "pt") as file:
         return list(file.keys())
 

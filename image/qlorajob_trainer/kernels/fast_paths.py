@@ -67,6 +67,10 @@ def apply(path: FastPath, forward: ForwardPass, trial: Trial, patches: Patches) 
     return forward
 
 
+def has_grouped_queries(model: Any) -> bool:
+    return any(getattr(module, "num_key_value_groups", 1) > 1 for module in model.modules())
+
+
 def _replace_attention(current: str, wanted: str, model: Any, patches: Patches) -> None:
     config = model.config if model.config.is_encoder_decoder else model.config.get_text_config()
     text_model = next(each for each in model.modules() if isinstance(each, PreTrainedModel) and each.config is config)

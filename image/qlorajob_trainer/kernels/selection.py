@@ -37,11 +37,10 @@ class FastPathSelection:
                 self._try(FastPath.SUPERVISED_LOGITS)
             elif gpu_kernels:
                 self._try(FastPath.FUSED_LOSS)
-            head_groups = (getattr(each, "num_key_value_groups", 1) for each in self.forward.model.modules())
             if self._try(FastPath.PACKING):
                 if gpu_kernels:
                     self._try(FastPath.FLASH_ATTENTION)
-            elif gpu_kernels and self._trial.uses_sdpa and max(head_groups) > 1:
+            elif gpu_kernels and self._trial.uses_sdpa and fast_paths.has_grouped_queries(self.forward.model):
                 self._try(FastPath.UNGROUPED)
             for name in (FastPath.FUSED_NORMS, FastPath.FUSED_ACTIVATIONS, FastPath.FUSED_ROPE) if gpu_kernels else ():
                 self._try(name)
