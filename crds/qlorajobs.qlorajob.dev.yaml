@@ -413,13 +413,14 @@ spec:
                 properties:
                   bits:
                     default: 4
-                    description: 'Each weight of the base model is stored in this many bits. A model that is already quantised
-                      keeps its own
+                    description: 'Each weight of the base model is stored in this many bits. With 16 nothing is quantised,
+                      which is plain LoRA. A
 
-                      settings.'
+                      model that bitsandbytes has quantised already keeps its own settings.'
                     enum:
                     - 4
                     - 8
+                    - 16
                     type: integer
                   type:
                     default: nf4
@@ -462,10 +463,13 @@ spec:
                   targetModules:
                     default:
                     - all-linear
-                    description: 'The layers whose names end in one of these are adapted. `all-linear` adapts every linear
-                      layer, and must be the
+                    description: 'The language model''s layers whose names end in one of these are adapted. Llama''s seven
+                      names, from `q_proj` to
 
-                      only entry.'
+                      `down_proj`, also select the layers that do their work in other families. `all-linear` selects every
+                      linear layer
+
+                      and every expert, but no router, head or vision tower, and must be the only entry.'
                     items:
                       maxLength: 256
                       minLength: 1
@@ -678,22 +682,28 @@ spec:
                     description: Each pod runs this many ranks when the job trains on the CPU. If it is unset, each runs one.
                   strategy:
                     default: ddp
-                    description: '`ddp` keeps a full copy of everything on each rank. DeepSpeed''s `zero1` shards the optimizer''s
-                      state, `zero2`
+                    description: '`ddp` keeps a full copy of everything on each rank. `fsdp` shards the model while it loads,
+                      within each pod if
 
-                      also shards the gradients, and `zero3` also shards the weights.'
+                      that fits. `auto` is `ddp` if that fits, and otherwise `fsdp`. DeepSpeed''s `zero1` shards the optimizer''s
+                      state,
+
+                      `zero2` also shards the gradients, and `zero3` also shards the weights, once each rank has loaded them
+                      all.'
                     enum:
                     - ddp
                     - zero1
                     - zero2
                     - zero3
+                    - fsdp
+                    - auto
                     type: string
                   offload:
                     default: none
-                    description: 'Says what ZeRO moves to the host''s memory. `optimizer` moves the optimizer''s state. `all`
-                      also moves the weights,
+                    description: 'Says what moves to the host''s memory. `optimizer` moves the optimizer''s state, and needs
+                      a ZeRO strategy. `all`
 
-                      and needs `zero3`.'
+                      also moves the weights, and needs `fsdp`, `auto` or `zero3`.'
                     enum:
                     - none
                     - optimizer

@@ -1,6 +1,5 @@
 """The training loop: accumulate a step's gradients, update the adapter, and agree on when to save and stop."""
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -71,16 +70,14 @@ class TrainingLoop:
         batches, denominator, losses = self.micro_batches(examples), self.objective.denominator(examples), []
         with linear4bit.adapters_cast_once(module):
             for batch in batches:
-                accelerator.sync_gradients = is_last = batch is batches[-1]
-                with contextlib.nullcontext() if is_last else accelerator.no_sync(module):
+                with model.accumulating(is_last=batch is batches[-1]):
                     loss = self.objective.summed_loss(module(batch=batch), batch) / denominator
                     accelerator.backward(loss * self.setup.group.world_size)  # undoes the averaging over ranks
                 losses.append(loss.detach())
-        # DeepSpeed has clipped and stepped within the last backward pass, and only reports the norm here.
-        norm = accelerator.clip_grad_norm_(model.weights.values(), self.setup.plan.training.max_grad_norm or math.inf)
+        norm = model.clip_gradients(self.setup.plan.training.max_grad_norm or math.inf)
         optimizer.step()
         optimizer.zero_grad()
-        grad_norm = math.inf if optimizer.step_was_skipped else float(norm)
+        grad_norm = math.inf if optimizer.step_was_skipped else norm
         model.scheduled_steps += math.isfinite(grad_norm)  # fused AdamW skips a step unseen by accelerate
         return float(sum(losses)), grad_norm
 

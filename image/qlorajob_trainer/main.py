@@ -42,14 +42,13 @@ def run(plan: Plan) -> NoReturn:
 def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Report | None:
     """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
     checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
-    runner = ModelRunner(setup, checkpointer.token_rows())
-    results.require_possible(setup, runner.model)
-    resumed, history = checkpointer.load_into(runner.model)
+    runner = ModelRunner(setup, checkpointer)
+    results.require_possible(setup, runner.loaded.loader, runner.model)
     model = runner.distribute()
     loop, held_out = TrainingLoop(setup, model, Sft(), runner.micro_batches), setup.data.held_out
-    meter.start(history, runner.choices)  # before the evaluation, which may itself run out of memory
-    if resumed:
-        model.restore(resumed)
+    meter.start(runner.history, runner.choices)  # before the evaluation, which may itself run out of memory
+    if runner.resumed:
+        model.restore(runner.resumed)
     else:
         meter.start(History(eval_loss_before=loop.evaluate(held_out)), runner.choices)
     with Trackers(setup.plan, output, setup.scratch) as trackers:
@@ -58,7 +57,7 @@ def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Re
     sample, eval_loss = checks.sample_of(setup.data), loop.evaluate(held_out)
     trained_loss = eval_loss if len(sample) == len(held_out) else loop.evaluate(sample)
     found = checks.begun(setup.data, sample, trained_loss)
-    finished = report.build(setup, runner.model, runner.choices, meter, eval_loss, found)
+    finished = report.build(setup, runner.loaded, runner.counts, runner.choices, meter, eval_loss, found)
     results.save_adapter(setup, output, runner.model, model.state().weights, finished)
     runner.undo_fast_paths()
     reloading.release(runner)  # the export loads the model again

@@ -1,22 +1,27 @@
 """Loads the model, and fits its fast paths, micro-batches and activation checkpointing to this rank's device."""
 
+import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from qlorajob.api.report import Choices
+from qlorajob.api.report import Choices, LayerCounts
 from qlorajob.api.status import DroppedOptimisation
 from qlorajob_trainer import optimizers
+from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.data.collation import MicroBatch
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.rows import listed
 from qlorajob_trainer.distributed.ddp import DdpModel
+from qlorajob_trainer.distributed.fsdp import FsdpModel, Sharder
 from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.kernels.selection import FastPathSelection
 from qlorajob_trainer.kernels.trial import Trial
-from qlorajob_trainer.models import adapter, blocks, loading, token_rows
+from qlorajob_trainer.models import adapter, blocks, experts, targets, token_rows
+from qlorajob_trainer.models.loading import QuantizedModel
 from qlorajob_trainer.models.token_rows import TokenRows
 from qlorajob_trainer.preflight.setup import Setup
 
@@ -24,15 +29,23 @@ from qlorajob_trainer.preflight.setup import Setup
 class ModelRunner(torch.nn.Module):
     """The adapted model with its forward pass. It is a module because DDP and DeepSpeed must wrap the whole pass."""
 
-    def __init__(self, setup: Setup, resumed_rows: TokenRows | None = None) -> None:
+    def __init__(self, setup: Setup, checkpointer: Checkpointer) -> None:
         super().__init__()
         plan, base, self._setup = setup.plan, setup.base, setup
-        loaded = loading.load(plan, base, setup.precision.dtype, setup.group.device)
-        self.model = adapter.add(loaded, plan, base, _rows_to_train(setup, loaded, resumed_rows))
+        self.loaded = loaded = QuantizedModel(plan, base, setup.precision.dtype, setup.group.device)
+        if plan.strategy != "fsdp":
+            loaded.fill(loaded.layers)
+        self.model = adapter.add(
+            loaded.model, plan, base, _rows_to_train(setup, loaded.model, checkpointer.token_rows())
+        )
+        self.resumed, self.history = checkpointer.load_into(self.model)
+        if plan.strategy == "fsdp":
+            self._fill_and_shard()
+        self.counts = _count_layers(setup, loaded, self.model)
         self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
         trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest)
         selection = FastPathSelection(trial, setup.group)
-        selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.shards_weights)
+        selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.strategy == "zero3")
         sizes, self._splitter = setup.budget.choose(selection.paths)
         setup.group.log(str(sizes))
         self._pass, self._sizes, self._patches = selection.forward, sizes, selection.patches
@@ -47,6 +60,15 @@ class ModelRunner(torch.nn.Module):
             optimisations=selection.used,
             optimisations_dropped=[DroppedOptimisation(name=n, reason=why) for n, why in selection.dropped.items()],
         )
+
+    def _fill_and_shard(self) -> None:
+        """Load each block and give most of it away, so that no rank ever holds more than one whole."""
+        sharder, loaded = Sharder(self._setup.plan, self._setup.group), self.loaded
+        for path, projections in itertools.groupby(loaded.layers, lambda each: each.block):
+            loaded.fill(projections)
+            if path:
+                sharder.shard(loaded.model.get_submodule(path))
+        sharder.finish(self.model)
 
     def micro_batches(self, examples: Sequence[Example]) -> list[MicroBatch]:
         """Return this rank's micro-batches of the examples, which are the same on all ranks."""
@@ -67,11 +89,39 @@ class ModelRunner(torch.nn.Module):
         """Give the model an optimizer, and wrap both for the plan's strategy. ZeRO-3 shards the weights here."""
         plan, precision = self._setup.plan, self._setup.precision.mixed_precision
         optimizer = optimizers.build(self.model.train(), plan.training)
+        if plan.strategy == "fsdp":
+            return FsdpModel(self, optimizer, plan, precision, self._setup.group)
         if not plan.deepspeed:
             return DdpModel(self, optimizer, plan, precision)
         from qlorajob_trainer.distributed.zero import ZeroModel  # importing DeepSpeed takes seconds and 100 MiB
 
-        return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), linear4bit.fused_layers(self))
+        fused = [*linear4bit.fused_layers(self), *(outer for outer, _ in experts.layers(self))]
+        return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), fused)
+
+
+def _count_layers(setup: Setup, loaded: QuantizedModel, adapted: Any) -> LayerCounts:
+    """Say what was quantised and what got an adapter, and warn of what a user would not expect."""
+    loader, skeleton = loaded.loader, loaded.loader.stored.skeleton
+    quantised = [each for each in loaded.layers if each.quantised and loader.settings.bits < 16]
+    counts = LayerCounts(
+        quantised_share=round(sum(each.size for each in quantised) / skeleton.num_parameters(), 4),
+        quantised_layers=targets.summary(each.name for each in quantised),
+        adapted_layers=targets.summary(adapter.layer_names(adapted)),
+        trained_parameters=adapter.size(adapted),
+    )
+    kinds = [
+        ", ".join(f"{n} {kind}" for kind, n in (each or {}).items())
+        for each in (counts.quantised_layers, counts.adapted_layers)
+    ]
+    setup.group.log(f"{counts.quantised_share:.1%} of the parameters are quantised: {kinds[0] or 'no layer'}")
+    setup.group.log(f"the adapter has {counts.trained_parameters:,} parameters, on {kinds[1]}")
+    if loader.absent:
+        setup.warn(f"The model's files lack {listed(loader.absent, 3)}, so those weights were drawn at random.")
+    packed = {each.weight for each in quantised}
+    left = (name for name, each in skeleton.named_parameters() if each.ndim > 1 and name not in packed)
+    if quantised and (name := next((name for name in left if re.search(r"\bexperts\.(?!.*bias)", name)), None)):
+        setup.warn(f"This model's experts, such as {name}, are not quantised.")
+    return counts
 
 
 def _rows_to_train(setup: Setup, model: Any, resumed: TokenRows | None) -> TokenRows:

@@ -10,7 +10,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from qlorajob_trainer.export import merge, reloading
-from qlorajob_trainer.models import base_model, identity, loading
+from qlorajob_trainer.models import base_model, identity
 from tests.support import in_process, jobs, models
 
 SMALL = {"vocab_size": 512, "num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 64}
@@ -40,15 +40,17 @@ def test_a_merge_in_many_shards_matches_its_base_plus_the_adapter(plan_for, tmp_
         weight.data += 0.1 * torch.randn_like(weight) * weight.requires_grad
     adapted.save_pretrained(saved, save_embedding_layers=False)
     plan = plan_for(model={"uri": f"file://{stored}"})
-    base, quantized, options = base_model.inspect(plan, None), {}, {}
+    base, options = base_model.inspect(plan, None), {}
+    streamed = reloading.StreamedModel(plan, base, torch.float32, in_process.CPU)
+    streamed.add_adapter(saved)
+    streamed.is_quantized = into == "dequantized"
     if into == "dequantized":
-        quantized = reloading.quantized_by_name(loading.load(plan, base, torch.float32, in_process.CPU))
         options = {"quantization_config": transformers.BitsAndBytesConfig(**NF4), "device_map": "cpu"}
 
     merged.mkdir()
-    sources = merge.sources_for(base, loading.skeleton(plan, base), load_file(saved / "adapter_model.safetensors"))
-    merge.write_weights(sources, saved, merged, quantized, in_fp32=True, shard_bytes=20_000)
-    merge.write_companions(base, saved, merged, in_fp32=True, untied=sources.unties)
+    planned = merge.Merge(streamed.loader, streamed.model)
+    planned.write(streamed, saved, merged, in_fp32=True, shard_bytes=20_000)
+    merge.write_companions(base, saved, merged, in_fp32=True, untied=planned.unties)
 
     assert len(list(merged.glob("*.safetensors"))) > 2
     assert models.adapter_changes_logits(stored, saved)

@@ -73,7 +73,7 @@ def fake_model(config, implementation, mode):
                 shape = torch.Size((module.out_features, module.in_features))
                 module.weight = torch.nn.Parameter(torch.empty(shape.numel() // 2, 1, dtype=torch.uint8), False)
                 constants = torch.empty(shape.numel() // 64)
-                module.weight.quant_state = bnb.functional.QuantState(constants, shape, None, 64, "nf4", torch.bfloat16)
+                module.quant_state = bnb.functional.QuantState(constants, shape, None, 64, "nf4", torch.bfloat16)
                 continue
             for name, weight in module.named_parameters(recurse=False):
                 fake = torch.empty(weight.shape, dtype=torch.float32 if weight.requires_grad else weight.dtype)

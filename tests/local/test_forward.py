@@ -31,7 +31,7 @@ MODELS = {
     "capped logits": (transformers.Gemma2Config(**GATED, final_logit_softcapping=3.0), {}, [FUSED, CHUNKED]),
     "divided logits": (transformers.GraniteConfig(**GATED, logits_scaling=8.0), {}, ALL),
     "multiplied logits": (transformers.CohereConfig(**GATED, logit_scale=0.3, eos_token_id=1), {}, ALL),
-    "experts": (transformers.Qwen3MoeConfig(**EXPERTS), {"targetModules": ["q_proj", "o_proj"]}, ALL),
+    "experts": (transformers.Qwen3MoeConfig(**EXPERTS), {}, ["grouped experts", *ALL]),
     "a convolution": (CONVOLUTION, {}, [FUSED, CHUNKED]),
 }
 

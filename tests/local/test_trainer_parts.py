@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.encoder import Encoder
-from qlorajob_trainer.models import adapter, base_model, loading
-from tests.support import jobs, models
+from qlorajob_trainer.models import adapter, base_model
+from tests.support import in_process, jobs, models
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def loaded(plan_for, monkeypatch):
     monkeypatch.setattr(bnb.nn.modules, "has_avx512bf16", lambda: True)  # where evaluation would repack the weights
     plan = plan_for()
     base = base_model.inspect(plan, None)
-    return plan, base, adapter.add(loading.load(plan, base, torch.float32, torch.device("cpu")), plan, base)
+    return plan, base, adapter.add(in_process.quantized(plan, base), plan, base)
 
 
 def test_the_losses_are_those_of_a_plain_padded_loop(loaded, one_process, tmp_path):
@@ -47,7 +47,7 @@ def test_rows_that_end_within_a_block_are_dequantised_by_their_own_scales(plan_f
     kernel = getattr(bnb.cextension.lib, name)
     monkeypatch.setattr(bnb.cextension.lib, name, lambda *given: calls.append(given[3:]) or kernel(*given))
     plan = plan_for(model={"uri": f"file://{folder}"})
-    model = loading.load(plan, base_model.inspect(plan, None), torch.float32, torch.device("cpu"))
+    model = in_process.quantized(plan, base_model.inspect(plan, None))
     for key, weight in load_file(folder / "model.safetensors").items():
         if key.endswith("_proj.weight"):
             found = model.get_submodule(key.removesuffix(".weight"))(torch.eye(weight.shape[1])).T

@@ -52,10 +52,16 @@ def lone_rank(device=CPU):
         torch.distributed.destroy_process_group()
 
 
+def quantized(plan, base, dtype=torch.float32, device=CPU):
+    loaded = loading.QuantizedModel(plan, base, dtype, device)
+    loaded.fill(loaded.layers)
+    return loaded.model
+
+
 def load(folder, dtype=torch.float32, device=CPU, **spec):
     plan = plan_of(model={"uri": f"file://{folder}"}, **spec)
     base = base_model.inspect(plan, None)
-    return adapter.add(loading.load(plan, base, dtype, device), plan, base)
+    return adapter.add(quantized(plan, base, dtype, device), plan, base)
 
 
 def partly_trained(config, folder, dtype=torch.float32, **spec):

@@ -8,9 +8,10 @@ from qlorajob.planning import advice
 from qlorajob.planning.validation import validate
 from qlorajob.sizing.shape import ModelShape
 from tests.support.jobs import cli, manifest
-from tests.support.shapes import LLAMA_8B, LLAMA_70B
+from tests.support.shapes import GPT_OSS_120B, LLAMA_3_70B, LLAMA_8B, LLAMA_70B, QWEN3_30B
 
 GIB = 2**30
+ATTENTION_ALONE = {"lora": {"targetModules": ["q_proj", "k_proj", "v_proj", "o_proj"]}}
 PUBLISHED = {"lora": {"rank": 8}, "training": {"microBatchSize": 2, "gradientCheckpointing": "always"}}
 
 
@@ -27,6 +28,27 @@ def test_it_is_within_a_fifth_of_published_gpu_figures(config, distributed, publ
     peak = fit(config, 80 * GIB, distributed=distributed, **PUBLISHED).estimate.peak
     print(f"{peak / GIB:.2f} GiB, {peak / 1e9:.1f} GB")
     assert peak == pytest.approx(published, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("distributed", "gibibytes", "more", "expected"),
+    [
+        ({"pods": 2, "gpusPerPod": 4, "strategy": "auto"}, 80, {}, ("ddp", None)),
+        ({"pods": 2, "gpusPerPod": 4, "strategy": "auto"}, 40, {}, ("fsdp", 4)),
+        ({"pods": 2, "gpusPerPod": 4, "strategy": "fsdp"}, 80, {}, ("fsdp", 4)),
+        ({"pods": 6, "gpusPerPod": 2, "strategy": "fsdp"}, 32, {}, ("fsdp", 4)),
+        ({"pods": 4, "gpusPerPod": 1, "strategy": "fsdp"}, 80, {}, ("fsdp", 2)),
+        ({"pods": 4, "gpusPerPod": 2, "strategy": "fsdp"}, 8, {}, ("fsdp", 8)),
+        ({"strategy": "auto"}, 40, {}, ("ddp", None)),
+        ({"strategy": "auto", "offload": "all"}, 80, {}, ("fsdp", 1)),
+        ({"gpusPerPod": 4, "strategy": "auto"}, 40, {"lora": {"dora": True}}, ("ddp", None)),
+        ({"gpusPerPod": 4, "strategy": "zero3"}, 80, {}, ("zero3", None)),
+    ],
+)
+def test_the_model_is_sharded_over_as_few_pods_as_it_fits_in(distributed, gibibytes, more, expected):
+    spec = validate(manifest(distributed=distributed, **more)).spec
+    plan = advice.workload(spec, ModelShape.of(LLAMA_3_70B), gibibytes * GIB).plan
+    assert (plan.strategy, plan.shard_ranks) == expected
 
 
 def test_less_memory_means_smaller_passes_and_only_then_more_checkpointing():
@@ -87,8 +109,17 @@ def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_o
         (LLAMA_8B, {"training": {"microBatchSize": 16}}, "12Gi", 0, "Micro-batch 1, "),
         (LLAMA_8B, {"training": {"gradientCheckpointing": "never"}}, "12Gi", 1, "gradientCheckpointing to auto."),
         (LLAMA_8B, {"quantization": {"bits": 8}}, "10GB", 1, "if you set spec.quantization.bits to 4."),
-        (LLAMA_70B, {"distributed": {"gpusPerPod": 4}}, "44Gi", 1, "if you set spec.distributed.strategy to zero3."),
-        (LLAMA_70B, {"distributed": {"gpusPerPod": 8, "strategy": "zero3"}}, "24Gi", 1, "No setting makes it fit"),
+        (LLAMA_70B, {"distributed": {"gpusPerPod": 4}}, "44Gi", 1, "if you set spec.distributed.strategy to fsdp."),
+        (LLAMA_70B, {"distributed": {"gpusPerPod": 8, "strategy": "zero3"}}, "24Gi", 1, "strategy to fsdp."),
+        (LLAMA_70B, {"distributed": {"gpusPerPod": 8, "strategy": "zero3"}}, "4Gi", 1, "No setting makes it fit"),
+        (LLAMA_3_70B, {"distributed": {"gpusPerPod": 2, "strategy": "fsdp"}}, "48Gi", 0, "It fits in 48 GiB"),
+        (LLAMA_3_70B, {"distributed": {"gpusPerPod": 2, "strategy": "auto"}}, "48Gi", 0, "auto chooses fsdp."),
+        (LLAMA_3_70B, {"distributed": {"strategy": "fsdp"}}, "24Gi", 1, "if you set spec.distributed.offload to all."),
+        (QWEN3_30B, ATTENTION_ALONE, "24Gi", 0, "30.5 billion parameters, 98% of them quantised"),
+        (QWEN3_30B, {}, "24Gi", 1, "It fits without the experts' adapters"),
+        (QWEN3_30B, {}, "48Gi", 0, "the adapter has 642.5 million"),
+        (GPT_OSS_120B, ATTENTION_ALONE, "80Gi", 0, "It fits in 80 GiB"),
+        (LLAMA_8B, {"quantization": {"bits": 16}}, "24Gi", 0, "0% of them quantised"),
         ({}, {}, "24Gi", 2, "config.json has no hidden_size"),
         (LLAMA_8B, {}, "24", 2, "needs a unit"),
     ],

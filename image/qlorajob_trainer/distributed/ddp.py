@@ -27,17 +27,13 @@ class DdpModel(ParallelModel):
         self._names = [name_of[weight] for group in optimizer.param_groups for weight in group["params"]]
 
     def state(self) -> TrainingState:
-        scaler = self.accelerator.scaler
         return TrainingState(
             weights={name: weight.detach().cpu() for name, weight in self.weights.items()},
             moments={self._names[index]: each for index, each in self.optimizer.state_dict()["state"].items()},
             scheduled_steps=self.scheduled_steps,
-            loss_scale=scaler.get_scale() if scaler else None,
+            loss_scale=self.loss_scale,
         )
 
     def restore(self, state: TrainingState) -> None:
-        self.scheduled_steps = state.scheduled_steps
-        moments = {index: state.moments[name] for index, name in enumerate(self._names) if name in state.moments}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
-        if (scaler := self.accelerator.scaler) and state.loss_scale:
-            scaler.load_state_dict(scaler.state_dict() | {"scale": state.loss_scale})
+        moments = {weight: state.moments[name] for name, weight in self.weights.items() if name in state.moments}
+        self._restore(state, self.optimizer, moments)

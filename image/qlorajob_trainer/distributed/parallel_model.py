@@ -1,6 +1,9 @@
 """The interface that the training loop has to every strategy."""
 
+import contextlib
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +32,31 @@ class ParallelModel(ABC):
         self.weights = {name: weight for name, weight in module.model.named_parameters() if weight.requires_grad}
         self.scheduled_steps = 0
         """The position in the learning-rate schedule: the steps made, less those that fp16 has skipped."""
+
+    @contextlib.contextmanager
+    def accumulating(self, is_last: bool) -> Iterator[None]:
+        """Enter this around each of a step's passes. The ranks exchange their gradients in the last."""
+        self.accelerator.sync_gradients = is_last
+        with contextlib.nullcontext() if is_last else self.accelerator.no_sync(self.module):
+            yield
+
+    def clip_gradients(self, max_norm: float) -> float:
+        """Clip a step's gradients and return their norm. DeepSpeed has clipped and stepped by now."""
+        norm = self.accelerator.clip_grad_norm_(self.weights.values(), max_norm)
+        return math.inf if norm is None else float(norm)
+
+    @property
+    def loss_scale(self) -> float | None:
+        return self.accelerator.scaler.get_scale() if self.accelerator.scaler else None
+
+    def _restore(self, state: TrainingState, optimizer: Any, moments: dict[Any, dict[str, Any]]) -> None:
+        """Restore an optimizer of torch's kind, given the moments of each weight that it holds."""
+        self.scheduled_steps = state.scheduled_steps
+        weights = (weight for group in optimizer.param_groups for weight in group["params"])
+        numbered = {index: moments[weight] for index, weight in enumerate(weights) if weight in moments}
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": numbered})
+        if (scaler := self.accelerator.scaler) and state.loss_scale:
+            scaler.load_state_dict(scaler.state_dict() | {"scale": state.loss_scale})
 
     @abstractmethod
     def state(self) -> TrainingState: ...

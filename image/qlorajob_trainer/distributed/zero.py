@@ -22,14 +22,14 @@ _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 class ZeroModel(ParallelModel):
     def __init__(self, module: Any, optimizer: Any, plan: Plan, mixed_precision: str, blocks: Modules, fused: Modules):
-        """`blocks` are the model's transformer blocks, and `fused` its fused 4-bit layers."""
+        """`blocks` are the model's transformer blocks, and `fused` its layers that call none of their parts."""
         # DeepSpeed would compile this operator now, and it only serves ranks on the CPU of one host.
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         plugin = DeepSpeedPlugin(hf_ds_config=_config(plan, blocks), zero3_init_flag=False)
         super().__init__(module, Accelerator(mixed_precision=mixed_precision, deepspeed_plugin=plugin))
         if self.accelerator.distributed_type != DistributedType.DEEPSPEED:
             raise Diagnosed(Reason.DEPENDENCY_MISMATCH, "accelerate has turned DeepSpeed off")
-        # ZeRO-3 gathers a module's weights when the module is called, and a fused layer calls none of its parts.
+        # ZeRO-3 gathers a module's weights when the module is called.
         for layer in fused if plan.shards_weights else ():
             for weight in layer.parameters():
                 deepspeed.zero.register_external_parameter(layer, weight)

@@ -25,7 +25,7 @@ def write(plan: Plan, report: Report, folder: Path) -> None:
     before, after = report.eval_loss_before, report.eval_loss_after
     facts = {
         "Base model": Path(plan.model).name if plan.model_is_folder else f"{plan.model}@{report.model_revision}",
-        "Quantisation": f"{report.bits} bits, computing in {report.precision}",
+        "Quantisation": f"{'none' if report.bits == 16 else f'{report.bits} bits'}, computing in {report.precision}",
         "LoRA": f"rank {plan.lora.rank}, alpha {plan.lora.alpha}, on {', '.join(plan.lora.target_modules)}",
         "Steps": f"{len(report.losses)} of {plan.training.batch_size} examples",
         "Learning rate": f"{plan.training.learning_rate:g}, {plan.training.schedule}",
@@ -34,7 +34,7 @@ def write(plan: Plan, report: Report, folder: Path) -> None:
         "Held-out loss": "not measured" if before is None else f"{before:.4f} before, {after:.4f} after",
     }
     table = "\n".join(f"| {key} | <code>{html.escape(fact).translate(_MARKUP)}</code> |" for key, fact in facts.items())
-    introduction = f"# {plan.owner.name}\n\nFine-tuned with QLoRA by qlorajob."
+    introduction = f"# {plan.owner.name}\n\nFine-tuned with {'LoRA' if report.bits == 16 else 'QLoRA'} by qlorajob."
     body = f"{introduction}\n\n| | |\n|---|---|\n{table}\n\n![The loss at each step]({PLOT_FILE})\n"
     ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}").save(folder / CARD_FILE)
     (folder / PLOT_FILE).write_text(_plot(report.losses), encoding="utf-8")

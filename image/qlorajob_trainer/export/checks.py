@@ -47,7 +47,7 @@ class LossCheck:
         tokens = max(report.micro_batch_tokens or 0, *lengths)
         splitter = BatchSplitter(1, tokens, len(lengths), False, setup.budget.short_rope_length)
         self._batches = [[self.sample[index] for index in batch] for batch in splitter.split(lengths)[0]]
-        is_exact = setup.precision.name == report.precision == "fp32" and report.bits == 4
+        is_exact = setup.precision.name == report.precision == "fp32" and report.bits != 8
         self._tolerance = _IN_FP32 if is_exact else _OTHERWISE
 
     def loss_of(self, model: Any) -> float:
@@ -78,7 +78,7 @@ def blaming(result: str) -> Iterator[None]:
     """Take any failure to load or run a result for damage to it, unless the machine is at fault."""
     try:
         yield
-    except (Diagnosed, MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
+    except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
         raise
     except Exception as error:
         if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):

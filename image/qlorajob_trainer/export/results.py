@@ -1,20 +1,21 @@
 """Puts a finished training's results in the output: the adapter and its report, then the merge, then the copies."""
 
 import json
+import shutil
 from pathlib import Path
 from typing import Any
-
-from peft import get_peft_model_state_dict
 
 from qlorajob.api.locations import MergeTarget
 from qlorajob.api.reasons import Reason
 from qlorajob.api.report import ExportChecks, Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import CompleteRecord
-from qlorajob_trainer.export import card, checks, merge, reloading, stored
+from qlorajob_trainer.export import card, checks, merge, reloading
 from qlorajob_trainer.export.checks import LossCheck
-from qlorajob_trainer.models import adapter, loading
+from qlorajob_trainer.export.reloading import StreamedModel
+from qlorajob_trainer.models import adapter, base_model
 from qlorajob_trainer.models.adapter import Weights
+from qlorajob_trainer.models.loading import ModelLoader
 from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.storage import documents, publish
@@ -23,15 +24,13 @@ from qlorajob_trainer.storage.output import REPORT_FILE, OutputWriter
 _WORSE_MERGE = "merged/ has a loss of"
 # A shard is held in memory until it is written, so it is a small part of what the training took.
 _SHARDS_IN_THE_PEAK = 8
+_PROCESSOR_FILES = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
 
 
-def require_possible(setup: Setup, model: Any) -> None:
+def require_possible(setup: Setup, loader: ModelLoader, model: Any) -> None:
     """Fail before the training if its adapter could not be merged afterwards."""
     if setup.plan.merge and setup.group.is_leader:
-        keys = get_peft_model_state_dict(model, save_embedding_layers=False)
-        sources = merge.sources_for(setup.base, loading.skeleton(setup.plan, setup.base), keys)
-        if setup.plan.merge_into == "dequantized":
-            sources.require(reloading.quantized_by_name(model))
+        merge.Merge(loader, model)
 
 
 def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights: Weights, report: Report) -> None:
@@ -76,13 +75,13 @@ class _Export:
 
     def run(self, must_merge: bool) -> Report:
         """Return the report with the losses of what was written."""
-        base = reloading.quantized_base(self._setup)
-        quantized, warnings = reloading.quantized_by_name(base), self._report.warnings
-        adapted, adapter_loss = self._checked_adapter(base)
+        base, warnings = reloading.base_of(self._setup), self._report.warnings
+        adapter_loss = self._checked_adapter(base)
         if must_merge:
-            staged, expected = self._merge(adapted, quantized, adapter_loss)
-            reloading.release(adapted)
-            merged_loss = self._checked_merge(staged, expected)
+            (staged, expected), absent = self._merge(base, adapter_loss), base.loader.absent
+            del base
+            reloading.free_memory()
+            merged_loss = self._checked_merge(staged, expected, absent)
             self._output.commit("merged", staged)
             warnings = [each for each in warnings if not each.startswith(_WORSE_MERGE)]
             if self._found.merged_into == "original" and merged_loss > checks.WORSE_BEYOND * adapter_loss:
@@ -93,45 +92,41 @@ class _Export:
         self._setup.group.log(f"export checks: {json.dumps(self._found.to_wire())}")
         return self._report.model_copy(update={"export_checks": self._found, "warnings": warnings})
 
-    def _checked_adapter(self, base: Any) -> tuple[Any, float]:
+    def _checked_adapter(self, base: StreamedModel) -> float:
         try:
             with checks.blaming("adapter"):
                 reloading.require_same_tokenizer(self._setup, self._saved)
-                loss = self._check.loss_of(adapted := reloading.with_adapter(base, self._saved))
+                base.add_adapter(self._saved)
+                loss = self._check.loss_of(base.model)
             self._check.require_alike("adapter", loss, self._found.trained_loss)
         except channel.Diagnosed:
             self._output.withdraw_report()  # so that another run saves it again from the checkpoint
             raise
         self._note(adapter_loss=loss)
-        return adapted, loss
+        return loss
 
-    def _merge(self, adapted: Any, quantized: dict[str, Any], adapter_loss: float) -> tuple[Path, float]:
+    def _merge(self, base: StreamedModel, adapter_loss: float) -> tuple[Path, float]:
         """Choose the weights and write the merged model. Return its folder, and the loss that it must have."""
-        setup, plan = self._setup, self._setup.plan
-        keys = stored.keys_in(self._saved / adapter.WEIGHTS_FILE)
-        sources = merge.sources_for(setup.base, loading.skeleton(plan, setup.base), keys)
-        # A layer that the files hold under another name stays quantised here, and original in merged/.
-        quantized = {name: layer for name, layer in quantized.items() if sources.key_of(name)}
-        original_loss = None
-        if plan.merge_into != "dequantized":
-            with reloading.original_weights(adapted, quantized, sources, setup.precision.dtype):
-                original_loss = self._check.loss_of(adapted)
-        if original_loss is not None and (plan.merge_into or original_loss <= adapter_loss):
-            target, expected, quantized = "original", original_loss, {}
+        setup, wanted, original_loss = self._setup, self._setup.plan.merge_into, None
+        if wanted != "dequantized":
+            base.is_quantized = False
+            original_loss = adapter_loss if self._report.bits == 16 else self._check.loss_of(base.model)
+        if original_loss is not None and (wanted or original_loss <= adapter_loss):
+            target, expected = "original", original_loss
         else:
-            target, expected = "dequantized", adapter_loss
+            target, expected, base.is_quantized = "dequantized", adapter_loss, True
         self._note(original_loss=original_loss, merged_into=target)
         staged, in_fp32 = self._output.stage("merged"), self._report.precision == "fp32"
         shard_bytes = min(merge.SHARD_BYTES, self._report.peak_memory_bytes // _SHARDS_IN_THE_PEAK)
-        merge.write_weights(sources, self._saved, staged, quantized, in_fp32, shard_bytes)
-        merge.write_companions(setup.base, self._saved, staged, in_fp32, sources.unties)
+        (planned := merge.Merge(base.loader, base.model)).write(base, self._saved, staged, in_fp32, shard_bytes)
+        merge.write_companions(setup.base, self._saved, staged, in_fp32, planned.unties)
         _save_for_generation(setup, staged)
         return staged, expected
 
-    def _checked_merge(self, staged: Path, expected: float) -> float:
+    def _checked_merge(self, staged: Path, expected: float, may_lack: list[str]) -> float:
         with checks.blaming("merged"):
             reloading.require_same_tokenizer(self._setup, staged)
-            loss = self._check.loss_of(reloading.merged(self._setup, staged, self._setup.scratch / "offloaded"))
+            loss = self._check.loss_of(reloading.merged(self._setup, staged, may_lack))
         self._check.require_alike("merged", loss, expected)
         self._note(merged_loss=loss)
         return loss
@@ -141,9 +136,12 @@ class _Export:
 
 
 def _save_for_generation(setup: Setup, folder: Path) -> None:
-    """Save the tokenizer with its template, and a generation config that stops at the tokens that were taught."""
+    """Save the tokenizer with its template, any processor, and a generation config that stops where it was taught."""
     base = setup.base
     base.tokenizer.save_pretrained(folder)
+    for name in _PROCESSOR_FILES if base.is_multimodal else ():
+        if path := base_model.fetch(base.name, base.revision, base.folder, name):
+            shutil.copyfile(path, folder / name)
     stops = list(dict.fromkeys([*setup.data.summary.stop_tokens, *base.stop_tokens]))
     changed = {"eos_token_id": stops, "_from_model_config": False} if set(stops) - set(base.stop_tokens) else {}
     (folder / "generation_config.json").write_text(json.dumps(base.generation_config | changed, indent=2) + "\n")

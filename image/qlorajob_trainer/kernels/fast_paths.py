@@ -7,7 +7,7 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from qlorajob.sizing.shape import why_not_packed
-from qlorajob_trainer.kernels import attention, head, liger, linear4bit
+from qlorajob_trainer.kernels import attention, grouped, head, liger, linear4bit
 from qlorajob_trainer.kernels.forward import ForwardPass
 from qlorajob_trainer.kernels.trial import Trial
 from qlorajob_trainer.models import blocks
@@ -18,6 +18,7 @@ class FastPath(StrEnum):
     """An optimisation of the forward pass. The values are the names in `report.json`."""
 
     FUSED_LAYERS = "fused 4-bit layers"
+    GROUPED_EXPERTS = "grouped experts"
     CHUNKED_LOSS = "a chunked loss"
     SUPERVISED_LOGITS = "supervised logits"
     FUSED_LOSS = "fused cross-entropy"
@@ -32,6 +33,7 @@ class FastPath(StrEnum):
 
 _ON_THE_MODEL = {
     FastPath.FUSED_LAYERS: linear4bit.fuse,
+    FastPath.GROUPED_EXPERTS: grouped.use_for_experts,
     FastPath.FUSED_NORMS: liger.fuse_norms,
     FastPath.FUSED_ACTIVATIONS: liger.fuse_gated_activations,
     FastPath.FUSED_ROPE: liger.fuse_rotary_embedding,

@@ -12,6 +12,7 @@ import bitsandbytes as bnb
 import torch
 from peft.tuners.lora import bnb as peft_bnb
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 
 from qlorajob_trainer.models.patches import Patches
 
@@ -23,10 +24,9 @@ class FrozenLinear4bit(bnb.nn.Linear4bit):
     def dense_weight(self) -> Tensor:
         if self.dequantised is not None:
             return self.dequantised
-        state = self.weight.quant_state
-        # The size is spelled out so that a weight which ZeRO-3 has not gathered raises. The kernel would read past it.
+        # The size is spelled out so that a weight which has not been gathered raises. The kernel would read past it.
         packed = self.weight.data.view(torch.uint8).view((self.in_features * self.out_features + 1) // 2, 1)
-        return bnb.functional.dequantize_4bit(packed, state)
+        return bnb.functional.dequantize_4bit(packed, self.quant_state)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _shaped_like(inputs, _FrozenProduct.apply(_rows(inputs, self), self))
@@ -142,7 +142,9 @@ def adapters_cast_once(model: Any) -> Iterator[None]:
     """Cast each adapter to the compute dtype once for all of a step's passes."""
     with Patches() as patches:
         for layer in fused_layers(model):
-            # DeepSpeed holds an adapter in the compute dtype already, and perhaps only a shard of it.
-            if layer.adapter()[0].dtype != layer.base_layer.compute_dtype:
+            # DeepSpeed holds an adapter in the compute dtype already, and FSDP holds only a shard of it.
+            if (weight := layer.adapter()[0]).dtype != layer.base_layer.compute_dtype and not isinstance(
+                weight, DTensor
+            ):
                 patches.set(layer, "cast_adapter", layer.adapter_for_compute())
         yield

@@ -10,7 +10,7 @@ from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.kernels import fast_paths, linear4bit
 from qlorajob_trainer.kernels.fast_paths import FastPath
 from qlorajob_trainer.kernels.trial import Trial
-from qlorajob_trainer.models import blocks
+from qlorajob_trainer.models import blocks, experts
 from qlorajob_trainer.models.patches import Patches, Unsuitable
 
 _LONGEST_REASON = 200
@@ -26,12 +26,14 @@ class FastPathSelection:
         self.patches = Patches()
         """The changes to the model that the paths in use have made."""
 
-    def choose(self, gpu_kernels: bool, compile_blocks: bool = False, sharded: bool = False) -> None:
+    def choose(self, gpu_kernels: bool, compile_blocks: bool = False, zero3: bool = False) -> None:
         with self._trial.running():
             if not all(self._group.gather(self._trial.expected.is_finite)):
                 self._drop("fast paths", "the plain path's loss or gradients are not finite, so none can be checked")
                 return
-            if not getattr(self.forward.model, "is_loaded_in_8bit", False):
+            if any(experts.layers(self.forward.model)):
+                self._try(FastPath.GROUPED_EXPERTS)  # first, as it makes the other trials faster
+            if getattr(self.forward.model, "is_loaded_in_4bit", False):
                 self._try(FastPath.FUSED_LAYERS)
             if not self._try(FastPath.CHUNKED_LOSS):
                 self._try(FastPath.SUPERVISED_LOGITS)
@@ -44,7 +46,7 @@ class FastPathSelection:
                 self._try(FastPath.UNGROUPED)
             for name in (FastPath.FUSED_NORMS, FastPath.FUSED_ACTIVATIONS, FastPath.FUSED_ROPE) if gpu_kernels else ():
                 self._try(name)
-            if compile_blocks and sharded:
+            if compile_blocks and zero3:
                 self._drop(FastPath.COMPILED, "zero3 gathers weights in the middle of each block")
             elif compile_blocks:
                 self._try(FastPath.COMPILED)

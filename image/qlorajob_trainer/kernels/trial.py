@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.kernels.forward import ForwardPass
-from qlorajob_trainer.models import adapter
+from qlorajob_trainer.models import adapter, shards
 from qlorajob_trainer.models.blocks import ActivationCheckpointing
 from qlorajob_trainer.models.patches import Patches
 from qlorajob_trainer.models.precision import ComputePrecision
@@ -124,6 +124,7 @@ class Trial:
 
         with Patches() as patches:
             patches.callback(self._model.zero_grad)
+            patches.push(lambda error, *_: shards.abandon_pass(self._model) if error else None)
             ActivationCheckpointing(self._model, None, patches)
             if forward.layout == "packed":
                 patches.enter_context(self._model.get_input_embeddings().register_forward_hook(probe))
@@ -137,7 +138,7 @@ class Trial:
     def _gradients(self) -> list[Tensor]:
         kinds: dict[str, list[Tensor]] = {}
         for name, weight in adapter.trainable(self._model).items():
-            gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            gradient = torch.zeros_like(shards.local(weight)) if weight.grad is None else shards.local(weight.grad)
             kind = next((part for part in name.split(".") if part.startswith("lora_")), "whole")
             kinds.setdefault(kind, []).append(gradient.flatten()[:: weight.numel() // _SAMPLED_NUMBERS | 1])
         return [torch.cat(samples) for samples in kinds.values()]
@@ -159,11 +160,11 @@ class Trial:
         generator = torch.Generator(self._model.device).manual_seed(int(relative))
         for layer in self._model.modules():
             for name, linear in getattr(layer, "lora_B", {}).items():
-                weight = linear.weight.data
-                noise = torch.empty_like(weight).normal_(generator=generator)
-                size = _ADAPTER_SHARE / (layer.scaling[name] * math.sqrt(weight.shape[1]))
-                change = weight * torch.finfo(self._rounds_like).eps if relative else size
-                patches.set(linear.weight, "data", weight + noise * change)
+                weight = shards.local(linear.weight)
+                noise = torch.empty_like(weight, device=generator.device).normal_(generator=generator).to(weight)
+                size = _ADAPTER_SHARE / (layer.scaling[name] * math.sqrt(layer.r[name]))
+                patches.callback(weight.copy_, weight.clone())
+                weight += noise * (weight * torch.finfo(self._rounds_like).eps if relative else size)
 
     def _narrow_window(self, patches: Patches) -> None:
         """Make a sliding window shorter than the trial. Some models apply it only by a mask, which packing lacks."""

@@ -11,6 +11,7 @@ from transformers.utils import cached_file, has_file
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.storage.documents import RECIPE
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,22 @@ class ModelInfo:
     tokenizer: Any
     folder: Path
     """Where its files are, or will be once they are downloaded."""
+    trust_remote_code: bool = False
+    recipe: int = RECIPE
+    """How the model is set up for training. An output keeps the recipe that it began with."""
 
     @property
     def quantization(self) -> dict[str, Any] | None:
         """The settings that it was stored with, if it is stored quantised."""
         return getattr(self.config, "quantization_config", None)
+
+    @property
+    def is_bitsandbytes(self) -> bool:
+        return self.quantization is not None and self.quantization.get("quant_method", "bitsandbytes") == "bitsandbytes"
+
+    @property
+    def is_multimodal(self) -> bool:
+        return not self.config.is_encoder_decoder and self.config.get_text_config() is not self.config
 
     @property
     def stop_tokens(self) -> list[int]:
@@ -47,7 +59,7 @@ def resolve_commit(plan: Plan) -> str | None:
     return Path(cached_file(plan.model, "config.json", revision=plan.model_revision)).parent.name
 
 
-def inspect(plan: Plan, commit: str | None) -> ModelInfo:
+def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE) -> ModelInfo:
     folder = Path(plan.model)
     if plan.model_is_folder and not (folder / "config.json").is_file():
         # transformers would take the path for a repository, and complain of its form.
@@ -65,14 +77,17 @@ def inspect(plan: Plan, commit: str | None) -> ModelInfo:
     if not tokenizer.is_fast or len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         message = f"{plan.model} has no tokenizer that the tokenizers library reads"
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, message)
-    tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
-    if tokenizer.eos_token is None and not tokenizer.chat_template:
-        raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")
     if not plan.model_is_folder:
         folder = Path(cached_file(plan.model, "config.json", revision=commit)).parent
+    tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
+    # Some multimodal models have their template only in the processor's file.
+    if recipe > 1 and not tokenizer.chat_template and (path := fetch(plan.model, commit, folder, "chat_template.json")):
+        tokenizer.chat_template = json.loads(path.read_bytes())["chat_template"]
+    if tokenizer.eos_token is None and not tokenizer.chat_template:
+        raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")
     path = fetch(plan.model, commit, folder, "generation_config.json")
     generation = json.loads(path.read_bytes()) if path else GenerationConfig.from_model_config(config).to_diff_dict()
-    return ModelInfo(plan.model, commit, config, generation, tokenizer, folder)
+    return ModelInfo(plan.model, commit, config, generation, tokenizer, folder, plan.trust_remote_code, recipe)
 
 
 def fetch(model: str, commit: str | None, folder: Path, name: str) -> Path | None:

@@ -1,104 +1,192 @@
-"""Loads the quantised model on this rank's device."""
+"""Loads a model on this rank's device. Its projections come last and one at a time, so that they can be sharded.
 
-import functools
-import math
-import warnings
+transformers' own loader leaves experts unquantised, and puts the whole model on every rank.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterable
 from typing import Any
 
 import bitsandbytes as bnb
 import torch
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig, set_seed
-from transformers.integrations.deepspeed import unset_hf_deepspeed_config
+from torch import Tensor
+from transformers import set_seed
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
+from qlorajob.api.spec import Quantization
+from qlorajob.sizing.weights import Projection
 from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.models import architecture, experts, quantization, shards
 from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.quantization import Quantized
+from qlorajob_trainer.models.stored import StoredWeights
+
+_INT8_OUTLIERS_ABOVE = 6.0
 
 
-def skeleton(plan: Plan, base: ModelInfo) -> Any:
-    """Build the model's layers without their weights."""
-    unset_hf_deepspeed_config()  # after ZeRO-3, transformers would shard it, and wait for ranks that have left
-    try:
-        with torch.device("meta"):
-            return auto_class(base).from_config(base.config, trust_remote_code=plan.trust_remote_code)
-    except ValueError as error:
-        if "Unrecognized configuration class" not in str(error):
-            raise
-        message = f"spec.model.uri: {base.config.model_type} is neither a causal nor an encoder-decoder language model"
-        raise Diagnosed(Reason.INVALID_SPEC, message) from None
+def settings_of(plan: Plan, base: ModelInfo) -> Quantization:
+    """Return how the projections are held. A model that bitsandbytes has quantised keeps its own settings."""
+    if not base.is_bitsandbytes:
+        return plan.quantization
+    stored = base.quantization or {}
+    if stored.get("load_in_8bit"):
+        return Quantization(bits=8)
+    kind, nested = stored.get("bnb_4bit_quant_type", "fp4"), stored.get("bnb_4bit_use_double_quant", False)
+    return Quantization(type=kind, double_quant=nested)
 
 
-def bits(plan: Plan, base: ModelInfo) -> int:
-    if base.quantization is None:
-        return plan.quantization.bits
-    return 8 if base.quantization.get("load_in_8bit") else 4
+class ModelLoader:
+    def __init__(self, plan: Plan, base: ModelInfo, dtype: torch.dtype, device: torch.device) -> None:
+        self._plan, self._base, self._dtype, self._device = plan, base, dtype, device
+        self.settings, self.stored = settings_of(plan, base), StoredWeights(base, device)
+        self.projections = architecture.projections(self.stored.skeleton, base.recipe)
+        if absent := [
+            each.name
+            for each in self.projections
+            if (each.quantised or each.experts) and each.weight not in self.stored
+        ]:
+            problem = f"the model's files lack {len(absent):,} of its layers, such as {absent[0]}"
+            raise Diagnosed(Reason.INVALID_SPEC, f"spec.model.uri: {problem}")
+        if base.is_bitsandbytes:
+            self.projections = [self._as_stored(each) for each in self.projections]
+        copied = tuple(f".{name}." for name in plan.lora.modules_to_save)  # PEFT copies these before they are filled
+        self.deferred = [
+            each
+            for each in self.projections
+            if (each.quantised or each.experts) and not any(name in f".{each.name}." for name in copied)
+        ]
+        """The projections that `hollow` leaves empty."""
+        self.absent: list[str] = []
+        """The other weights that the files lack. `hollow` draws them at random."""
+
+    def hollow(self) -> Any:
+        """Load all but the deferred projections. Each of those has its shape, no memory, and NaN for a value."""
+        model = architecture.skeleton(self._base, self._dtype)
+        if self._base.recipe == 1:
+            model.config._is_quantized = True  # noqa: SLF001 (only then does Jamba call a layer that is quantised)
+        deferred, ties = {each.weight for each in self.deferred}, dict[Tensor, list[str]]()
+        for name, weight in (*model.named_parameters(remove_duplicate=False), *model.named_buffers()):
+            ties.setdefault(weight, []).append(name)
+        unstored = {weight: names for weight, names in ties.items() if not any(name in self.stored for name in names)}
+        self.absent = [names[0] for weight, names in unstored.items() if isinstance(weight, torch.nn.Parameter)]
+        for weight, names in unstored.items():
+            _assign(model, names, torch.zeros_like(weight, device=self._device))
+        set_seed(self._plan.training.seed)  # all ranks must draw the same
+        model.initialize_weights()  # it computes the buffers too, and does nothing to what is still on the meta device
+        in_fp32 = model._get_dtype_plan(self._dtype)  # noqa: SLF001 (from_pretrained goes by it, and it has no twin)
+        for weight, names in ties.items():
+            if names[0] in deferred:
+                _assign(model, names, self.placeholder(weight.shape))
+            elif weight not in unstored:
+                is_fp32 = any(re.search(pattern.replace("*", ".*"), names[0]) for pattern in in_fp32)
+                self._load_tied(model, names, torch.float32 if is_fp32 else weight.dtype)
+        return model.eval()
+
+    def placeholder(self, shape: torch.Size) -> Tensor:
+        return torch.full((), torch.nan, dtype=self._dtype, device=self._device).expand(shape)
+
+    def quantized(self, projection: Projection) -> Quantized:
+        """Read a projection and quantise it. A linear layer's is outputs by inputs, and experts keep their layout."""
+        if packed := self.stored.files.quantized(self.stored.key_of(projection.weight)):
+            if isinstance(packed.state, bnb.functional.QuantState):
+                packed.state.dtype = self._dtype
+            return dataclasses.replace(packed, dtype=self._dtype)
+        weight, layer = self.stored.read(projection.weight), self.stored.skeleton.get_submodule(projection.module)
+        weight = weight.T if architecture.is_transposed(layer) and not projection.experts else weight
+        # Experts are dequantised a few at a time, so each must begin with a block.
+        is_packed = projection.quantised and not (projection.experts and weight[0].numel() % quantization.BLOCK)
+        settings = self.settings if is_packed else Quantization(bits=16)
+        return quantization.quantize(weight, settings, self._dtype, self._device)
+
+    def dequantized(self, projection: Projection, packed: Quantized) -> Tensor:
+        """Return the weight that a quantised projection computes with, in the layout of the model's own layer."""
+        is_transposed = architecture.is_transposed(self.stored.skeleton.get_submodule(projection.module))
+        return packed.dense().T if is_transposed and not projection.experts else packed.dense()
+
+    def _load_tied(self, model: Any, names: list[str], dtype: torch.dtype) -> None:
+        """Load a weight under each of its names. As in transformers, one that is stored with other values is untied."""
+        first, *others = (name for name in names if name in self.stored)
+        _assign(model, names, weight := self.stored.read(first).to(self._device, dtype))
+        for name in others:
+            if not (own := self.stored.read(name).to(self._device, dtype)).equal(weight):
+                _assign(model, [name], own)
+
+    def _as_stored(self, projection: Projection) -> Projection:
+        """Quantise what the files have quantised, and nothing else."""
+        is_packed = projection.weight in self.stored and not projection.experts
+        is_packed = is_packed and self.stored.files.is_quantized(self.stored.key_of(projection.weight))
+        return dataclasses.replace(projection, quantised=is_packed)
 
 
-def load(plan: Plan, base: ModelInfo, dtype: torch.dtype, device: torch.device) -> Any:
-    """Load and quantise the weights. PEFT's prepare_model_for_kbit_training is not used, as it upcasts to fp32."""
-    quantization = BitsAndBytesConfig(
-        load_in_4bit=plan.quantization.bits == 4,
-        load_in_8bit=plan.quantization.bits == 8,
-        bnb_4bit_quant_type=plan.quantization.type,
-        bnb_4bit_use_double_quant=plan.quantization.double_quant,
-        bnb_4bit_compute_dtype=dtype,
-    )
-    own_device = {"": device.index if device.type == "cuda" else "cpu"}
-    set_seed(plan.training.seed)  # a weight that the files lack is drawn at random, and must be the same on all ranks
-    model = auto_class(base).from_pretrained(
-        base.name,
-        revision=base.revision,
-        dtype=dtype,
-        # "auto" would spread each rank's copy over all devices. Without a map, the rank's current device is used.
-        device_map=None if plan.shards_weights else own_device,
-        trust_remote_code=plan.trust_remote_code,
-        # Otherwise each train() and eval() puts untried kernels from the hub, or the plain code, in place of ours.
-        use_kernels=False,
-        **({} if base.quantization else {"quantization_config": quantization}),
-    )
-    layers = quantized_layers(model)
-    if not layers:
-        raise Diagnosed(Reason.INVALID_SPEC, "spec.model.uri: bitsandbytes found no layer of this model to quantise")
-    for layer in (layer for layer in layers if isinstance(layer, bnb.nn.Linear4bit)):
-        # Otherwise the first evaluation repacks the weights for inference, and every later gradient is wrong.
-        layer.support_avx512bf16_for_cpu = False
-        layer.compute_dtype, layer.compute_type_is_set = dtype, True
-        layer.weight.quant_state.dtype = dtype  # a model that is stored quantised names its own
-        if device.type == "cpu" and layer.in_features % layer.weight.quant_state.blocksize:
-            _dequantize_as_one_row()
-        if plan.deepspeed:
-            # DeepSpeed converts every floating-point weight to the compute dtype, which would ruin packed ones.
-            # A view of the bytes, unlike bnb_4bit_quant_storage, also serves a model that is stored quantised.
-            layer.quant_storage = layer.weight.quant_storage = dtype if plan.shards_weights else torch.uint8
-            layer.weight.data = layer.weight.data.reshape(-1).view(layer.quant_storage).unsqueeze(1)
-    if strays := {str(parameter.device) for parameter in model.parameters() if parameter.device != device}:
-        raise Diagnosed(Reason.DEVICE_MAP_MISMATCH, f"the rank is on {device}, but weights are on {sorted(strays)}")
-    return model
+class QuantizedModel:
+    """A model whose projections are bitsandbytes' layers and stacks of experts. They are empty until `fill`."""
+
+    def __init__(self, plan: Plan, base: ModelInfo, dtype: torch.dtype, device: torch.device) -> None:
+        self.loader = loader = ModelLoader(plan, base, dtype, device)
+        if loader.settings.bits < 16 and not any(each.quantised for each in loader.deferred):
+            message = (
+                "spec.model.uri: bitsandbytes can quantise no layer of this model; set spec.quantization.bits to 16"
+            )
+            raise Diagnosed(Reason.INVALID_SPEC, message)
+        self.model, self._dtype, self._device = loader.hollow(), dtype, device
+        # ZeRO-3 shards only weights of the compute dtype, and older FSDP only floating-point ones. Both get a view.
+        self._storage = {"zero3": dtype, "fsdp": torch.float32}.get(plan.strategy, torch.uint8)
+        self.layers = {each: self._empty_layer(each) for each in loader.deferred}
+        self.model.is_loaded_in_4bit, self.model.is_loaded_in_8bit = (loader.settings.bits == n for n in (4, 8))
+
+    def fill(self, projections: Iterable[Projection]) -> None:
+        for projection in projections:
+            layer, packed = self.layers[projection], self.loader.quantized(projection)
+            is_4_bit = isinstance(packed.state, bnb.functional.QuantState)
+            data = packed.data.view(-1).view(self._storage).unsqueeze(1) if is_4_bit else packed.data
+            if projection.experts:
+                layer.hold(data, packed)
+            elif is_4_bit:
+                layer.weight, layer.quant_state = self._params_4bit(layer, data, packed.state), packed.state
+                if self._device.type == "cpu" and layer.in_features % packed.state.blocksize:
+                    quantization.dequantize_as_one_row()
+            elif packed.state is not None:
+                layer.weight = bnb.nn.Int8Params(data, False, has_fp16_weights=False, CB=data, SCB=packed.state)
+            else:
+                layer.weight.data = self.loader.dequantized(projection, packed).contiguous()
+
+    def _empty_layer(self, projection: Projection) -> Any:
+        original, settings = self.model.get_submodule(projection.module), self.loader.settings
+        if projection.experts:
+            return experts.add_stack(original, projection)
+        if settings.bits == 16:
+            return original
+        sizes, nothing = (projection.inputs, projection.outputs), torch.empty(0, dtype=torch.uint8, device=self._device)
+        if settings.bits == 8:
+            layer = bnb.nn.Linear8bitLt(*sizes, has_fp16_weights=False, threshold=_INT8_OUTLIERS_ABOVE, device="meta")
+            layer.weight = bnb.nn.Int8Params(nothing, False, has_fp16_weights=False)
+        else:
+            layer = bnb.nn.Linear4bit(*sizes, compute_dtype=self._dtype, quant_storage=self._storage, device="meta")
+            layer.weight = self._params_4bit(layer, nothing, None)
+            # Otherwise the first evaluation repacks the weights for inference, and every later gradient is wrong.
+            layer.support_avx512bf16_for_cpu = False
+        layer.bias = original.bias
+        self.model.set_submodule(projection.module, layer.eval())
+        return layer
+
+    def _params_4bit(self, layer: Any, data: Tensor, state: Any) -> Any:
+        settings = self.loader.settings
+        block = state.blocksize if state else quantization.BLOCK
+        return bnb.nn.Params4bit(
+            data, False, state, block, settings.double_quant, settings.type, self._storage, layer, bnb_quantized=True
+        )
+
+    def quantized_bytes(self) -> int:
+        """Count the bytes of quantised weights that this rank holds."""
+        packed = (layer.weight for each, layer in self.layers.items() if each.quantised)
+        return sum(shards.local(weight).nbytes for weight in packed) if self.loader.settings.bits < 16 else 0
 
 
-def quantized_layers(model: Any) -> list[Any]:
-    return [module for module in model.modules() if isinstance(module, bnb.nn.Linear4bit | bnb.nn.Linear8bitLt)]
-
-
-def quantized_bytes(model: Any) -> int:
-    """Count the bytes of quantised weights that this rank holds."""
-    held = (getattr(layer.weight, "ds_tensor", layer.weight) for layer in quantized_layers(model))
-    return sum(weight.numel() * weight.element_size() for weight in held)
-
-
-@functools.cache
-def _dequantize_as_one_row() -> None:
-    """Give bitsandbytes' CPU kernel flat weights. With AVX-512 it takes wrong scales if a row ends within a block."""
-    name, cpu = "bitsandbytes::dequantize_4bit", torch.DispatchKeySet(torch.DispatchKey.CPU)
-    kernel = torch.library.get_kernel(name, "CPU")
-
-    def flat(packed: Any, scales: Any, block: int, kind: str, shape: list[int], dtype: torch.dtype) -> Any:
-        return kernel.call_boxed(cpu, packed, scales, block, kind, [math.prod(shape)], dtype).view(shape)
-
-    with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
-        torch.library.register_kernel(name, "cpu", flat)
-
-
-def auto_class(base: ModelInfo) -> Any:
-    return AutoModelForSeq2SeqLM if base.config.is_encoder_decoder else AutoModelForCausalLM
+def _assign(model: Any, names: list[str], value: Tensor) -> None:
+    is_parameter = isinstance(model.get_parameter_or_buffer(names[0]), torch.nn.Parameter)
+    value = torch.nn.Parameter(value, requires_grad=False) if is_parameter else value
+    for name in names:
+        path, _, attribute = name.rpartition(".")
+        setattr(model.get_submodule(path), attribute, value)

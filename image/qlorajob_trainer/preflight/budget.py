@@ -11,8 +11,10 @@ import torch
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing import fitting, memory
+from qlorajob.sizing.config import UnknownShape
 from qlorajob.sizing.passes import PassSizes
-from qlorajob.sizing.shape import ModelShape, UnknownShape, short_rope_length
+from qlorajob.sizing.shape import ModelShape, short_rope_length
+from qlorajob.sizing.weights import Weights
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.micro_batches import BatchSplitter
@@ -28,28 +30,41 @@ _SAMPLED_EXAMPLES = 20_000
 
 
 class MemoryBudget:
-    def __init__(self, plan: Plan, base: ModelInfo, dtype_bytes: int, data: Data, order: Order, group: ProcessGroup):
-        """Measure the free memory, which must be done before the weights are loaded."""
-        stored = plan.quantization.model_copy(update={"bits": loading.bits(plan, base)})
-        self._plan, self._dtype_bytes = plan.model_copy(update={"quantization": stored}), dtype_bytes
+    def __init__(
+        self,
+        plan: Plan,
+        base: ModelInfo,
+        weights: Weights,
+        dtype_bytes: int,
+        data: Data,
+        order: Order,
+        group: ProcessGroup,
+    ):
+        """Measure the free memory, which must be done before the weights are loaded, and settle the strategy."""
+        held = plan.model_copy(update={"quantization": loading.settings_of(plan, base)})
         self._available = min(group.gather(_available_bytes(group)))
         self.short_rope_length = short_rope_length(base.config.get_text_config().to_dict())
         lengths, steps = data.train.lengths, min(order.steps_per_epoch, _SAMPLED_EXAMPLES // order.batch_size + 1)
         self._first_steps = [lengths[order.examples_of(step)].tolist() for step in range(steps)]
         self.longest = int(max(lengths.max(), data.held_out.lengths.max(initial=0)))
-        self._shape: ModelShape | None = None
+        self._work: memory.Workload | None = None
         try:
-            self._shape = ModelShape.of(base.config.to_dict())
+            shape = ModelShape.of(base.config.to_dict(), weights)
         except UnknownShape as error:
             print(f"qlorajob: the memory cannot be estimated, as {error}")
+            self._plan = fitting.placements(held, group.ranks_per_pod)[-1 if plan.strategy == "fsdp" else 0]
+        else:
+            hoped_for = memory.Workload(shape, held, dtype_bytes, memory.Paths.expected(shape, held, dtype_bytes))
+            self._work = fitting.placed(hoped_for, group.ranks_per_pod, self.longest, self._available)
+            self._plan = self._work.plan
+        self.plan = self._plan.model_copy(update={"quantization": plan.quantization})
+        """The plan with its strategy settled."""
 
     def require_room(self) -> None:
         """Refuse a job that cannot fit even with the fast paths that it can hope for."""
-        if (shape := self._shape) is None:
+        if (work := self._work) is None:
             return
-        paths = memory.Paths.expected(shape, self._plan, self._dtype_bytes)
-        work = memory.Workload(shape, self._plan, self._dtype_bytes, paths)
-        least = memory.estimate(work, self.longest, self.longest, shape.layers).peak
+        least = memory.estimate(work, self.longest, self.longest, work.shape.layers).peak
         if least > self._available * _REFUSED_BEYOND:
             needs = f"at least {least / 2**30:.1f} GiB for its longest example of {self.longest} tokens"
             reason = Reason.GPU_OUT_OF_MEMORY if self._plan.device == "cuda" else Reason.HOST_OUT_OF_MEMORY
@@ -60,8 +75,8 @@ class MemoryBudget:
         plan, examples = self._plan, fitting.most_examples(self._plan)
         unlimited = BatchSplitter(plan.world_size, sys.maxsize, examples, paths.packed, self.short_rope_length)
         wanted = max(map(unlimited.largest_micro_batch, self._first_steps))
-        if self._shape:
-            work = memory.Workload(self._shape, plan, self._dtype_bytes, paths)
+        if self._work:
+            work = dataclasses.replace(self._work, paths=paths)
             sizes = PassSizes.fitted(work, wanted, self.longest, self._available)
         else:
             sizes = PassSizes.cautious(plan, wanted, self.longest)

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
+from qlorajob.sizing.weights import Weights
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.distributed.group import ProcessGroup
-from qlorajob_trainer.models import adapter, identity, loading
+from qlorajob_trainer.models import architecture, census, identity, loading, targets, weight_files
 from qlorajob_trainer.models.base_model import ModelInfo
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
@@ -57,10 +58,10 @@ def try_collectives(strategy: str, group: ProcessGroup) -> None:
         "broadcast": (lambda one, _: dist.broadcast(one, 0), numbers[0], None),
         "all_gather": (lambda one, each: dist.all_gather(list(each.split(1)), one), None, numbers),
     }
-    if strategy != "ddp":
+    if strategy not in ("ddp", "auto"):
         trials["reduce"] = (lambda one, _: dist.reduce(one, 0), total if group.is_leader else None, None)
         trials["all_gather_single"] = (lambda one, each: all_gather_single(each, one), None, numbers)
-    if strategy == "zero3":
+    if strategy in ("zero3", "fsdp"):
         trials["reduce_scatter_single"] = (reduce_scatter_single, total, None)
     for name, (trial, in_one, in_each) in trials.items():
         one, each = (torch.full([size], own, device=group.device) for size in (1, group.world_size))
@@ -89,28 +90,27 @@ def identify_model(base: ModelInfo, group: ProcessGroup) -> tuple[str, str | Non
     return identities[0]
 
 
-def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> int:
-    """Check that the model suits the plan and fits the disks. Return the size of its embedding table."""
-    if (method := (base.quantization or {}).get("quant_method", "bitsandbytes")) != "bitsandbytes":
-        message = f"spec.model.uri: the model is quantised with {method}; use the original, or a bitsandbytes one"
-        raise Diagnosed(Reason.INVALID_SPEC, message)
-    if base.quantization and plan.merge:
+def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> tuple[Weights, int]:
+    """Check that the model suits the plan and fits the disks. Return its weights, and the rows of its embedding."""
+    if (method := (base.quantization or {}).get("quant_method", "bitsandbytes")) not in weight_files.METHODS:
+        message = f"the model is quantised with {method}; use the original, or one in FP8, MXFP4 or bitsandbytes"
+        raise Diagnosed(Reason.INVALID_SPEC, f"spec.model.uri: {message}")
+    if base.is_bitsandbytes and plan.merge:
         raise Diagnosed(Reason.INVALID_SPEC, "spec.output.merge: needs the original model, and this one is quantised")
-    if plan.shards_weights and loading.bits(plan, base) == 8:
-        raise Diagnosed(Reason.SHARDED_DTYPE_MISMATCH, "the model is stored in 8 bits, which zero3 cannot shard")
-    skeleton = loading.skeleton(plan, base)
-    adapter.require_targets(skeleton, plan.lora)
-    vocabulary = int(skeleton.get_input_embeddings().weight.shape[0])
-    # The least that the weights can take, so that a job which would fit is never refused.
-    model_bytes = int(skeleton.num_parameters() * (0.5 if base.quantization else 2))
+    bits, skeleton = loading.settings_of(plan, base).bits, architecture.skeleton(base)
+    if (plan.shards_weights or plan.offloads_weights) and bits == 8:
+        raise Diagnosed(Reason.SHARDED_DTYPE_MISMATCH, "the model is stored in 8 bits, which cannot be sharded")
+    targets.require_trainable_whole(skeleton, plan.lora, bits, base.recipe)
+    weights = census.of(plan, base)
     if group.is_local_leader and not plan.model_is_folder:
+        # The least that the weights can take, so that a job which would fit is never refused.
+        download = int(weights.total * (0.5 if base.quantization else 2))
         cached = sum(path.stat().st_size for path in base.folder.glob("*.*") if path.is_file())
-        _require_space(base.folder, model_bytes - cached, "the model's download")
+        _require_space(base.folder, download - cached, "the model's download")
     if group.is_leader and plan.output.scheme == "file" and not Path(plan.output.path, "checkpoints").exists():
-        numbers = sum(weight.numel() for weight in adapter.trainable(adapter.add(skeleton, plan, base)).values())
-        needed = numbers * _CHECKPOINT_BYTES_PER_NUMBER + model_bytes * plan.merge
+        needed = weights.adapter(plan.lora) * _CHECKPOINT_BYTES_PER_NUMBER + 2 * weights.total * plan.merge
         _require_space(Path(plan.output.path), needed, "the output")
-    return vocabulary
+    return weights, int(skeleton.get_input_embeddings().weight.shape[0])
 
 
 def require_shared(path: Path) -> None:

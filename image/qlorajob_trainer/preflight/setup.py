@@ -21,7 +21,7 @@ from qlorajob_trainer.preflight.budget import MemoryBudget
 from qlorajob_trainer.preflight.encoding import encoder_for
 from qlorajob_trainer.storage import publish
 from qlorajob_trainer.storage.documents import TrainingIdentity
-from qlorajob_trainer.storage.output import OutputWriter, open_store
+from qlorajob_trainer.storage.output import OutputWriter, open_store, recipe_in
 from qlorajob_trainer.storage.store import Store
 
 # These settings change how a training runs, and not its result.
@@ -68,15 +68,21 @@ def check(plan: Plan) -> Setup:
     store = open_store(plan.output, scratch / "output") if group.is_leader else None
     for copy in plan.copies if group.is_leader else ():
         publish.require_access(copy, scratch)
-    base = base_model.inspect(plan, group.broadcast(base_model.resolve_commit(plan) if group.is_leader else None))
+    commit, recipe = group.broadcast((base_model.resolve_commit(plan), recipe_in(store)) if store else (None, 0))
+    base = base_model.inspect(plan, commit, recipe)
     identities = checks.identify_model(base, group)
     has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
     chosen = precision.choose(training.precision, base.config.model_type, has_bf16)
-    data = _prepare_data(plan, base, checks.check_model(plan, base, group), group, scratch / "data")
+    weights, vocabulary = checks.check_model(plan, base, group)
+    data = _prepare_data(plan, base, vocabulary, group, scratch / "data")
     order = Order(len(data.train), training.batch_size, training.seed)
     total_steps = order.total_steps(training.epochs, training.max_steps)
-    budget = MemoryBudget(plan, base, chosen.dtype.itemsize, data, order, group)
+    budget = MemoryBudget(plan, base, weights, chosen.dtype.itemsize, data, order, group)
     budget.require_room()
+    if plan.strategy == "auto":
+        group.log(f"the strategy auto chooses {budget.plan.strategy}")
+        checks.try_collectives(budget.plan.strategy, group)
+    plan = budget.plan
     setup = Setup(plan, group, store, base, identities, chosen, data, order, total_steps, budget, [], versions, scratch)
     setup.warn(*data.summary.warnings, *fitting.small_batch_warnings(plan, float(data.train.lengths.mean())))
     return setup
@@ -84,7 +90,9 @@ def check(plan: Plan) -> Setup:
 
 def claim_output(setup: Setup) -> OutputWriter | None:
     """Have the leader claim the output, and return it there. The other ranks check that they see the same volume."""
-    identity = TrainingIdentity(fingerprint=_fingerprint(setup), model_tensors=setup.identities[1])
+    identity = TrainingIdentity(
+        fingerprint=_fingerprint(setup), model_tensors=setup.identities[1], recipe=setup.base.recipe
+    )
     output = OutputWriter(setup.store, setup.plan.owner, identity) if setup.store else None
     claim = setup.group.broadcast(output.claim.key if output else "")
     if setup.plan.output.scheme == "file":

@@ -10,6 +10,9 @@ from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.store import Store
 
 FORMAT_VERSION = 1
+RECIPE = 2
+"""How new trainings set their model up. Recipe 1 loads the class for causal language models, quantises every linear
+layer and no experts, and leaves the meaning of the targets to PEFT."""
 
 Document = TypeVar("Document", bound=Model)
 
@@ -20,6 +23,7 @@ class TrainingIdentity(Model):
     fingerprint: dict[str, Any]
     model_tensors: str | None = None
     """A hash that covers every tensor of a model in a folder. Outputs of older trainers lack it."""
+    recipe: int = 1
 
 
 class ResultChecksums(Model):

@@ -44,6 +44,18 @@ def open_store(place: Place, scratch: Path) -> Store:
     return store
 
 
+def recipe_in(store: Store) -> int:
+    """Return the recipe that the training in an output began with, or the newest one if it has no results yet."""
+    begun = documents.read(store, _TRAINING_FILE, TrainingIdentity) if _has_results(store) else None
+    if begun and begun.recipe > documents.RECIPE:
+        raise Diagnosed(Reason.OUTPUT_CONFLICT, f"a newer trainer began the output, with the recipe {begun.recipe}")
+    return begun.recipe if begun else documents.RECIPE
+
+
+def _has_results(store: Store) -> bool:
+    return bool({*RESULTS, "checkpoints", REPORT_FILE} & set(store.children("")))
+
+
 class OutputWriter:
     def __init__(self, store: Store, owner: Owner, identity: TrainingIdentity) -> None:
         """Claim an empty output for this training, or check that it is this training's already."""
@@ -134,7 +146,7 @@ class OutputWriter:
         return {name: crc for name, crc in (manifest.files if manifest else {}).items() if name == _WEIGHTS["adapter"]}
 
     def _require_ours(self, ours: TrainingIdentity) -> None:
-        if not {*RESULTS, "checkpoints", REPORT_FILE} & set(self.store.children("")):
+        if not _has_results(self.store):
             return
         if not (theirs := documents.read(self.store, _TRAINING_FILE, TrainingIdentity)):
             raise Diagnosed(Reason.OUTPUT_CONFLICT, "the output holds results that qlorajob did not write")
@@ -142,6 +154,7 @@ class OutputWriter:
         differences = [key for key in keys if ours.fingerprint.get(key) != theirs.fingerprint.get(key)]
         if theirs.model_tensors not in (None, ours.model_tensors) and "model" not in differences:
             differences.insert(0, "model")
+        differences += ["recipe"] * (theirs.recipe != ours.recipe)
         if differences:
             message = f"the output holds a training with a different {', '.join(differences)}"
             raise Diagnosed(Reason.OUTPUT_CONFLICT, message)

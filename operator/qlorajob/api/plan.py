@@ -79,6 +79,10 @@ class Plan(Model):
     strategy: Strategy
     world_size: int
     deepspeed: dict[str, Any] | None = None
+    offloads_weights: bool = False
+    """Whether FSDP keeps its shards in the host's memory. ZeRO's offloading is in `deepspeed`."""
+    shard_ranks: int | None = None
+    """How many ranks share one copy of the model under FSDP. Only the trainer sets it, once it knows its memory."""
     most_uncheckpointed_layers: int | None = None
     """The most layers that may keep their activations. An out-of-memory remedy sets it, and then no layer is kept
     dequantised either."""
@@ -108,5 +112,10 @@ class Plan(Model):
 
     @property
     def shards_weights(self) -> bool:
-        """Whether the weights are split among the ranks. If so, 4-bit weights are stored in the compute dtype."""
-        return self.strategy == "zero3"
+        """Whether the weights are split among the ranks."""
+        return self.strategy in ("zero3", "fsdp")
+
+    @property
+    def shards(self) -> int:
+        """The number of parts that sharded weights are split into."""
+        return self.shard_ranks or self.world_size

@@ -27,6 +27,19 @@ class Choices(Model):
     """The fast paths that were tried and left out."""
 
 
+class LayerCounts(Model):
+    """What was quantised and what was adapted. A report of an older trainer lacks these."""
+
+    quantised_share: float | None = None
+    """The share of the base model's parameters that were quantised."""
+    quantised_layers: dict[str, int] | None = None
+    """How many layers of each kind were quantised. All of a block's experts count as one."""
+    adapted_layers: dict[str, int] | None = None
+    """How many layers of each kind got an adapter."""
+    trained_parameters: int | None = None
+    """The number of the adapter's parameters."""
+
+
 class ExportChecks(Model):
     """The losses of the trained model and of what was written, all on the same examples."""
 
@@ -46,7 +59,7 @@ class ExportChecks(Model):
     """The loss of `merged/`, loaded by transformers."""
 
 
-class Report(Result, Choices):
+class Report(Result, Choices, LayerCounts):
     """The facts of a finished training. Those of the hardware and the choices are the last attempt's."""
 
     version: Literal[1] = 1
@@ -58,11 +71,14 @@ class Report(Result, Choices):
     world_size: int
     """The number of ranks."""
     strategy: Strategy
+    """The strategy that was used, which is never `auto`."""
+    shard_ranks: int | None = None
+    """Under `fsdp`, the number of ranks that shared one copy of the model."""
     device: Literal["cuda", "cpu"]
     precision: str
     """The precision that the model computed in: `bf16`, `fp16` or `fp32`."""
     bits: int
-    """The bits for each quantised weight."""
+    """The bits for each quantised weight, or 16 if none was."""
     tokens_per_second: float
     """The speed over all ranks and attempts, without padding."""
     median_tokens_per_second: float | None = None

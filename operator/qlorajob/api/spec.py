@@ -12,13 +12,13 @@ from qlorajob.api.locations import URI_SCHEMES, BaseModelSource, Copy, Dataset, 
 from qlorajob.api.pod import PodOptions
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
-Strategy = Literal["ddp", "zero1", "zero2", "zero3"]
+Strategy = Literal["ddp", "zero1", "zero2", "zero3", "fsdp", "auto"]
 
 
 class Quantization(Input):
-    bits: Literal[4, 8] = 4
-    """Each weight of the base model is stored in this many bits. A model that is already quantised keeps its own
-    settings."""
+    bits: Literal[4, 8, 16] = 4
+    """Each weight of the base model is stored in this many bits. With 16 nothing is quantised, which is plain LoRA. A
+    model that bitsandbytes has quantised already keeps its own settings."""
     type: Literal["nf4", "fp4"] = "nf4"
     """4-bit weights are stored in this number format."""
     double_quant: bool = True
@@ -34,8 +34,9 @@ class Lora(Input):
     """This share of the adapter's input is dropped out. Above 0, the losses depend on how a step is split into
     micro-batches."""
     target_modules: list[Name] = Field(default=["all-linear"], min_length=1, max_length=64)
-    """The layers whose names end in one of these are adapted. `all-linear` adapts every linear layer, and must be the
-    only entry."""
+    """The language model's layers whose names end in one of these are adapted. Llama's seven names, from `q_proj` to
+    `down_proj`, also select the layers that do their work in other families. `all-linear` selects every linear layer
+    and every expert, but no router, head or vision tower, and must be the only entry."""
     modules_to_save: list[Name] = Field(default=[], max_length=16)
     """These layers, such as `lm_head`, are trained in full and saved with the adapter."""
     rs_lora: bool = False
@@ -124,15 +125,20 @@ class Distributed(Input):
     processes_per_pod: Annotated[int, Field(ge=1, le=64)] | None = None
     """Each pod runs this many ranks when the job trains on the CPU. If it is unset, each runs one."""
     strategy: Strategy = "ddp"
-    """`ddp` keeps a full copy of everything on each rank. DeepSpeed's `zero1` shards the optimizer's state, `zero2`
-    also shards the gradients, and `zero3` also shards the weights."""
+    """`ddp` keeps a full copy of everything on each rank. `fsdp` shards the model while it loads, within each pod if
+    that fits. `auto` is `ddp` if that fits, and otherwise `fsdp`. DeepSpeed's `zero1` shards the optimizer's state,
+    `zero2` also shards the gradients, and `zero3` also shards the weights, once each rank has loaded them all."""
     offload: Literal["none", "optimizer", "all"] = "none"
-    """Says what ZeRO moves to the host's memory. `optimizer` moves the optimizer's state. `all` also moves the weights,
-    and needs `zero3`."""
+    """Says what moves to the host's memory. `optimizer` moves the optimizer's state, and needs a ZeRO strategy. `all`
+    also moves the weights, and needs `fsdp`, `auto` or `zero3`."""
     launcher: Literal["torchrun", "accelerate"] = "torchrun"
     """This program starts the ranks."""
     nccl: Nccl = Nccl()
     """Configures NCCL. A field that is unset sets no variable."""
+
+    @property
+    def uses_deepspeed(self) -> bool:
+        return self.strategy.startswith("zero")
 
     @property
     def ranks_per_pod(self) -> int:

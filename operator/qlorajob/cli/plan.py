@@ -1,6 +1,6 @@
 """`qlorajob plan` estimates a job's memory and says whether it fits."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from pydantic.alias_generators import to_camel
 from rich.table import Column, Table
@@ -12,8 +12,10 @@ from qlorajob.cli.volumes import job_with_volumes
 from qlorajob.local import machine
 from qlorajob.planning import advice
 from qlorajob.planning.validation import validate
-from qlorajob.sizing.memory import Estimate
-from qlorajob.sizing.shape import ModelShape, UnknownShape
+from qlorajob.sizing.config import UnknownShape
+from qlorajob.sizing.memory import Estimate, Workload
+from qlorajob.sizing.shape import ModelShape
+from qlorajob.sizing.targets import ATTENTION
 
 _GIB = 2**30
 
@@ -35,6 +37,7 @@ def main(manifest_file: str, volume_flags: Sequence[str], gpu_memory: str) -> in
     print(f"Shorter examples fill each micro-batch up to {fit.micro_batch_tokens} tokens.")
     if fit.dequantised_layers:
         print(f"There is memory to spare, so {fit.dequantised_layers} layers stay dequantised.")
+    print(*_facts(advice.workload(spec, shape, available), spec.distributed.strategy), sep="\n")
     print("For each rank, if every example has the maximum length:\n")
     terminal.console().print(_table(fit.estimate))
     print(
@@ -42,7 +45,20 @@ def main(manifest_file: str, volume_flags: Sequence[str], gpu_memory: str) -> in
     )
     if not fit.fits:
         print(_described(advice.cheapest_change(spec, shape, available)))
+        if advice.fits_with_attention_alone(spec, shape, available):
+            print(f"It fits without the experts' adapters: set spec.lora.targetModules to [{', '.join(ATTENTION)}].")
     return 0 if fit.fits else 1
+
+
+def _facts(work: Workload, strategy: str) -> Iterator[str]:
+    weights, plan = work.shape.weights, work.plan
+    share = weights.quantised / weights.total if plan.quantization.bits < 16 else 0
+    sizes = f"{weights.total / 1e9:.3g} billion parameters, {share:.0%} of them quantised"
+    yield f"The model has {sizes}, and the adapter has {work.adapter_weights / 1e6:,.1f} million."
+    if strategy == "auto":
+        yield f"The strategy auto chooses {plan.strategy}."
+    if plan.strategy == "fsdp":
+        yield f"Each copy of the model is sharded over {plan.shards} of the {plan.world_size} ranks."
 
 
 def _bytes(gpu_memory: str) -> int:

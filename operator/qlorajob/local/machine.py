@@ -22,7 +22,7 @@ def check(spec: Spec, volumes: Mapping[str, Path]) -> None:
     require_volumes(spec, volumes, spec.uris())
     needed = ["torch"] if spec.script else ["torch", "transformers", "peft", "bitsandbytes"]
     needed += ["accelerate"] if spec.distributed.launcher == "accelerate" else []
-    needed += ["deepspeed"] if spec.distributed.strategy != "ddp" else []
+    needed += ["deepspeed"] if spec.distributed.uses_deepspeed else []
     require_packages(needed)
 
 

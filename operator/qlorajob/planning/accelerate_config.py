@@ -112,9 +112,10 @@ def _layout(left: Settings, result: Translation) -> int:
         kind == "DEEPSPEED"
     )
     if kind == "FSDP":
-        stage = 3
-        result.notes.append("Not carried over: FSDP. The strategy zero3 shards the same things.")
-    elif kind not in ("NO", "MULTI_GPU", "MULTI_CPU", "DEEPSPEED"):
+        offloads = left.pop("fsdp_offload_params", False) in (True, "true")
+        result.distributed |= {"strategy": "fsdp", "launcher": "accelerate"} | ({"offload": "all"} if offloads else {})
+        return pods * per_pod
+    if kind not in ("NO", "MULTI_GPU", "MULTI_CPU", "DEEPSPEED"):
         result.notes.append(f"Not carried over: distributed_type = {_shown(kind)}.")
     elif kind == "DEEPSPEED" and not stage:
         result.notes.append("Check strategy: it is ddp, because the config asks for no ZeRO stage.")

@@ -9,6 +9,7 @@ from qlorajob.planning import resolve
 from qlorajob.planning.checks import check
 from qlorajob.sizing import fitting, memory
 from qlorajob.sizing.shape import ModelShape
+from qlorajob.sizing.targets import ATTENTION
 
 Changes = dict[str, Any]
 """Maps field paths below `spec` to their new values."""
@@ -18,17 +19,28 @@ _SHORTEST_LENGTH = 256
 
 def fit(spec: Spec, shape: ModelShape, available: int) -> fitting.Fit:
     """Fit the job into `available` bytes. Only the pod sees the data, so every example counts as the longest."""
+    work, length = workload(spec, shape, available), longest_example(spec, shape)
+    return fitting.choose(work, length * fitting.most_examples(work.plan), length, available)
+
+
+def workload(spec: Spec, shape: ModelShape, available: int) -> memory.Workload:
+    """Predict the trainer's precision, fast paths and strategy."""
     plan = resolve.plan(spec, resolve.locations(spec, str))
     assert plan
     precision = spec.training.precision
     dtype_bytes = 4 if precision == "fp32" or (precision == "auto" and plan.device == "cpu") else 2
-    length = longest_example(spec, shape)
     work = memory.Workload(shape, plan, dtype_bytes, memory.Paths.expected(shape, plan, dtype_bytes))
-    return fitting.choose(work, length * fitting.most_examples(plan), length, available)
+    return fitting.placed(work, spec.distributed.ranks_per_pod, longest_example(spec, shape), available)
 
 
 def longest_example(spec: Spec, shape: ModelShape) -> int:
     return min(spec.training.max_length, shape.positions or spec.training.max_length)
+
+
+def fits_with_attention_alone(spec: Spec, shape: ModelShape, available: int) -> bool:
+    """Say whether a job that adapts experts would fit if it adapted only attention."""
+    adapts_experts = any(each.experts for each in shape.weights.adapted(spec.lora))
+    return adapts_experts and fit(_changed(spec, {"lora.target_modules": list(ATTENTION)}), shape, available).fits
 
 
 def cheapest_change(spec: Spec, shape: ModelShape, available: int) -> Changes | None:
@@ -53,10 +65,12 @@ def _candidates(spec: Spec) -> Iterator[Changes]:
         free |= {"training.precision": "auto"}
         yield free
     can_shard = not spec.lora.dora and spec.training.optimizer == "adamw" and spec.distributed.gpus_per_pod
-    sharded = {"distributed.strategy": "zero3"} if can_shard else {}
+    sharded = {"distributed.strategy": "fsdp", "distributed.offload": "none"} if can_shard else {}
     offloaded = sharded | {"distributed.offload": "all"} if can_shard else {}
+    if spec.quantization.bits != 8:
+        yield free | sharded
     if spec.quantization.bits == 4:
-        yield from (free | sharded, free | offloaded)
+        yield free | offloaded
     free |= {"quantization.bits": 4}
     yield from (free, free | sharded, free | offloaded)
     length = spec.training.max_length

@@ -6,6 +6,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
 from qlorajob.planning import pod_checks
 from qlorajob.planning.findings import Finding
+from qlorajob.sizing.fitting import why_not_sharded
 
 
 def _sources_and_uris(spec: Spec) -> Iterator[Finding]:
@@ -27,18 +28,22 @@ def _sources_and_uris(spec: Spec) -> Iterator[Finding]:
 
 
 def _strategy(spec: Spec) -> Iterator[Finding]:
-    strategy, offload = spec.distributed.strategy, spec.distributed.offload
-    if offload == "all" and strategy != "zero3":
-        yield Finding("spec.distributed.offload", "all needs the strategy zero3, which alone can move the weights")
-    if offload == "optimizer" and strategy == "ddp":
-        yield Finding("spec.distributed.offload", "needs zero1, zero2 or zero3; under ddp, use a paged optimizer")
+    distributed = spec.distributed
+    strategy, offload = distributed.strategy, distributed.offload
+    if offload == "all" and strategy not in ("zero3", "fsdp", "auto"):
+        yield Finding("spec.distributed.offload", "all needs the strategy fsdp or zero3, which can move the weights")
+    if offload == "optimizer" and not distributed.uses_deepspeed:
+        advice = "use a paged optimizer" if strategy == "ddp" else "use all"
+        yield Finding("spec.distributed.offload", f"needs zero1, zero2 or zero3; under {strategy}, {advice}")
     if spec.script is not None:
-        return
-    if strategy == "zero3" and spec.quantization.bits == 8:
-        yield Finding("spec.quantization.bits", "8-bit weights cannot be sharded: use 4, or zero2 in place of zero3")
-    if strategy == "zero3" and spec.lora.dora:
-        yield Finding("spec.lora.dora", "reads weights that zero3 has sharded away: turn it off, or use zero2")
-    if strategy != "ddp" and spec.training.optimizer != "adamw":
+        if strategy in ("fsdp", "auto"):
+            yield Finding(
+                "spec.distributed.strategy", f"{strategy} is the built-in trainer's: use ddp, and shard in the script"
+            )
+    elif strategy in ("zero3", "fsdp") or (strategy == "auto" and offload == "all"):
+        for field, reason in why_not_sharded(spec.quantization, spec.lora, spec.training).items():
+            yield Finding(f"spec.{field}", reason)
+    elif distributed.uses_deepspeed and spec.training.optimizer != "adamw":
         yield Finding("spec.training.optimizer", f"must be adamw under {strategy}, which shards its state already")
 
 

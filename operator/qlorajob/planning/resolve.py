@@ -27,12 +27,12 @@ def locations(spec: Spec, volume_folder: Callable[[Uri], str]) -> dict[str, str]
 
 
 def deepspeed_config(distributed: Distributed) -> dict[str, Any] | None:
-    """Return the DeepSpeed config for a ZeRO strategy, or None for DDP.
+    """Return the DeepSpeed config for a ZeRO strategy, or None for any other.
 
     The batch sizes, the clipping and the precision are "auto". The training code fills them in, so they cannot
     disagree.
     """
-    if distributed.strategy == "ddp":
+    if not distributed.uses_deepspeed:
         return None
     zero: dict[str, Any] = {
         "stage": int(distributed.strategy[-1]),
@@ -84,6 +84,7 @@ def plan(spec: Spec, located: dict[str, str], owner: Owner = _NOBODY) -> Plan | 
         strategy=spec.distributed.strategy,
         world_size=spec.distributed.world_size,
         deepspeed=deepspeed_config(spec.distributed),
+        offloads_weights=spec.distributed.offload == "all" and not spec.distributed.uses_deepspeed,
     )
 
 

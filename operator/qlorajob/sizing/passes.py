@@ -37,7 +37,7 @@ class PassSizes:
     def layers_to_checkpoint(self, tokens: int, longest: int) -> int | None:
         """Return the layers to checkpoint in one pass. A smaller pass than the largest may need fewer."""
         # Under ZeRO-3, all passes on all ranks must gather the weights in the same order.
-        if not self.work or self.checkpointed_layers == 0 or self.work.plan.shards_weights:
+        if not self.work or self.checkpointed_layers == 0 or self.work.plan.strategy == "zero3":
             return self.checkpointed_layers
         layers = fitting.fewest_checkpointed_layers(self.work, tokens, longest, self.available)
         return layers if layers < self.work.shape.layers else None

@@ -1,16 +1,15 @@
-"""Reads a model's sizes, and what else decides its memory, from its config.json alone."""
+"""Reads a model's sizes, and what else decides its memory, from its config.json."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-_UNGATED_ACTIVATIONS = ("relu", "gelu", "gelu_new", "gelu_fast")
+from qlorajob.sizing import formulas
+from qlorajob.sizing.config import Settings, UnknownShape
+from qlorajob.sizing.weights import Weights
+
 _DENSE_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 _ATTENTION_DROPOUTS = ("attention_dropout", "attn_pdrop", "attention_probs_dropout_prob")
-
-
-class UnknownShape(ValueError):
-    """The config lacks a size that the estimate needs."""
 
 
 def why_not_packed(settings: Mapping[str, Any]) -> str | None:
@@ -34,15 +33,13 @@ def short_rope_length(settings: Mapping[str, Any]) -> int | None:
 
 @dataclass(frozen=True)
 class ModelShape:
-    layers: int
+    weights: Weights
     hidden: int
     vocabulary: int
-    tied: bool
-    projections: dict[str, tuple[int, int]]
-    """Each linear layer of a block, as its widths in and out."""
-    expert_weights: int
-    """The weights of one block's experts, which bitsandbytes leaves unquantised."""
-    active_width: int
+    query_width: int
+    """The width of all heads' queries."""
+    active_experts: int
+    """How many experts each token passes through."""
     positions: int | None
     heads: int
     window: int | None
@@ -52,60 +49,30 @@ class ModelShape:
     can_pack: bool
 
     @property
-    def block_weights(self) -> int:
-        """The quantised weights of one block."""
-        return sum(inputs * outputs for inputs, outputs in self.projections.values())
+    def layers(self) -> int:
+        return len(self.weights.blocks)
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "ModelShape":
-        settings = {**config, **(config.get("text_config") or {})}
-
-        def number(*names: str, default: int | None = None) -> int:
-            found = next(
-                (value for name in names if isinstance(value := settings.get(name), int) and value > 0), default
-            )
-            if found is None:
-                raise UnknownShape(f"the model's config.json has no {names[0]}")
-            return found
-
-        hidden = number("hidden_size", "d_model", "n_embd")
-        heads = number("num_attention_heads", "num_heads", "n_head", "encoder_attention_heads")
-        head = number("head_dim", "d_kv", default=hidden // heads)
-        queries, keys = heads * head, number("num_key_value_heads", default=heads) * head
-        wide = number("intermediate_size", "d_ff", "n_inner", "ffn_dim", "encoder_ffn_dim", default=4 * hidden)
-        layers = number("num_hidden_layers", "num_layers", "n_layer", "encoder_layers")
-        if settings.get("is_encoder_decoder"):
-            layers += number("num_decoder_layers", "decoder_layers", default=layers)
-            queries, keys = queries * 3 // 2, keys * 3 // 2  # half of the blocks attend twice
-        projections = {
-            "query": (hidden, queries),
-            "key": (hidden, keys),
-            "value": (hidden, keys),
-            "output": (queries, hidden),
-        }
-        experts = number("num_local_experts", "num_experts", "n_routed_experts", default=0)
-        expert = number("moe_intermediate_size", default=wide)
-        activation = next(
-            filter(None, map(settings.get, ("feed_forward_proj", "hidden_act", "activation_function"))), ""
-        )
-        if not experts:
-            projections |= {"up": (hidden, wide), "down": (wide, hidden)}
-            projections |= {} if activation in _UNGATED_ACTIVATIONS else {"gate": (hidden, wide)}
+    def of(cls, config: Mapping[str, Any], weights: Weights | None = None) -> "ModelShape":
+        """Read a config. Without the real `weights`, formulas give them."""
+        settings = Settings.of_text(config)
+        if weights and not weights.blocks:
+            raise UnknownShape("the model has no numbered blocks")
         # Capped scores, attention sinks and T5's position bias.
         keeps_scores = any(map(settings.get, ("attn_logit_softcapping", "is_encoder_decoder")))
         keeps_scores |= settings.get("model_type") == "gpt_oss"
+        is_llama_4 = settings.get("model_type") == "llama4_text"  # it runs every expert on every token
         return cls(
-            layers=layers,
-            hidden=hidden,
-            vocabulary=number("vocab_size"),
-            tied=bool(settings.get("tie_word_embeddings", True)),
-            projections=projections,
-            expert_weights=3 * experts * hidden * expert,
-            active_width=number("num_experts_per_tok", default=2) * expert if experts else wide,
-            positions=number("max_position_embeddings", "n_positions", default=0) or None,
-            heads=heads,
-            window=number("sliding_window", default=0) or None,
+            hidden=settings.hidden,
+            vocabulary=settings.number("vocab_size"),
+            # Half of an encoder-decoder's blocks attend twice.
+            query_width=settings.heads * settings.head_width * (3 if settings.get("is_encoder_decoder") else 2) // 2,
+            active_experts=settings.number("num_local_experts" if is_llama_4 else "num_experts_per_tok", default=2),
+            positions=settings.number("max_position_embeddings", "n_positions", default=0) or None,
+            heads=settings.heads,
+            window=settings.number("sliding_window", default=0) or None,
             caps_logits=bool(settings.get("final_logit_softcapping")),
             keeps_scores=keeps_scores,
             can_pack=not keeps_scores and not why_not_packed(settings),
+            weights=weights or formulas.weights_of(config),
         )

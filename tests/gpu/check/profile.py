@@ -8,6 +8,7 @@ import time
 from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from qlorajob_supervisor.protocol import channel
+from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.loop import TrainingLoop
 from qlorajob_trainer.objectives.sft import Sft
 from qlorajob_trainer.preflight import setup as preflight
@@ -29,7 +30,10 @@ def one_step(options):
         distributed={"gpusPerPod": int(ON_GPU)},
     )
     setup = preflight.check(plan)
-    runner, examples = ModelRunner(setup), [setup.data.train[index] for index in range(EXAMPLES)]
+    runner, examples = (
+        ModelRunner(setup, Checkpointer(None, setup.group, 1, setup.scratch)),
+        [setup.data.train[index] for index in range(EXAMPLES)],
+    )
     loop = TrainingLoop(setup, runner.distribute(), Sft(), runner.micro_batches)
 
     def step():

@@ -1,0 +1,89 @@
+"""Works out what an adapter does to each of the base model's weights."""
+
+import collections
+import functools
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import get_peft_model_state_dict
+from peft.tuners.lora.layer import ParamWrapper
+from safetensors.torch import load_file
+from torch import Tensor
+
+from qlorajob_trainer.models import adapter, architecture
+
+Change = Callable[[Tensor], Tensor]
+"""Takes a weight in the layout of the model's own layer, which it may overwrite, and returns the adapted one."""
+
+_TOKEN_ROWS = "token_adapter.trainable_tokens_delta"
+_ADAPTER_PART = re.compile(rf"\.(lora_\w+|{_TOKEN_ROWS})(\.weight)?$")
+
+
+def names(adapted: Any) -> tuple[set[str], set[str]]:
+    """Return the weights that an adapter changes: those that it unties from others, and the tables that stay tied."""
+    nothing = dict.fromkeys(
+        adapted.state_dict(), torch.empty(0)
+    )  # PEFT would gather shards, and only the leader is here
+    keys = get_peft_model_state_dict(adapted, nothing, save_embedding_layers=False)
+    wrappers = _wrappers(adapted)
+    rows = {_changed_by(key) for key in keys if key.endswith(_TOKEN_ROWS)}
+    return {*map(_changed_by, keys)} - rows - _stand_ins(wrappers) | set(wrappers), rows
+
+
+def of(adapted: Any, folder: Path, skeleton: Any) -> dict[str, Change]:
+    """Read the changes from an adapter's folder. `adapted` has loaded it, and tells which of the experts' is which."""
+    settings, wrappers = json.loads((folder / adapter.CONFIG_FILE).read_bytes()), _wrappers(adapted)
+    parts: dict[str, adapter.Weights] = collections.defaultdict(dict)
+    for key, tensor in load_file(folder / adapter.WEIGHTS_FILE).items():
+        parts[_changed_by(key)][part[1] if (part := _ADAPTER_PART.search(key)) else "whole"] = tensor
+    changes: dict[str, Change] = {name: functools.partial(_of_wrapper, each) for name, each in wrappers.items()}
+    for name in parts.keys() - _stand_ins(wrappers):
+        is_transposed = architecture.is_transposed(skeleton.get_submodule(name.rpartition(".")[0]))
+        changes[name] = functools.partial(_of_layer, name, parts[name], settings, is_transposed)
+    return changes
+
+
+def _wrappers(adapted: Any) -> dict[str, Any]:
+    """Find PEFT's wrappers of bare parameters, such as experts, by those parameters' names."""
+    found = ((path, each) for path, each in adapted.get_base_model().named_modules() if isinstance(each, ParamWrapper))
+    return {f"{path.replace('.base_layer', '')}.{each.parameter_name}": each for path, each in found}
+
+
+def _stand_ins(wrappers: dict[str, Any]) -> set[str]:
+    """Return what `_changed_by` makes of the wrappers' keys, which do not name their parameters."""
+    return {f"{name.rpartition('.')[0]}.weight" for name in wrappers}
+
+
+def _changed_by(adapter_key: str) -> str:
+    return _ADAPTER_PART.sub(".weight", adapter_key.removeprefix("base_model.model.")).replace(".base_layer", "")
+
+
+def _of_wrapper(wrapper: Any, weight: Tensor) -> Tensor:
+    (name,) = wrapper.active_adapters
+    if weight.ndim == 2:
+        return weight.float() + wrapper.get_delta_weight(name).detach().cpu()
+    lefts, rights, scale = wrapper.get_delta_factors(name)
+    for expert, left, right in zip(weight, lefts.detach().cpu(), rights.detach().cpu(), strict=True):
+        expert.copy_(expert.float().addmm(left.float(), right.float(), alpha=scale))
+    return weight
+
+
+def _of_layer(
+    name: str, parts: adapter.Weights, settings: dict[str, Any], is_transposed: bool, weight: Tensor
+) -> Tensor:
+    if "whole" in parts:
+        return parts["whole"]
+    if _TOKEN_ROWS in parts:
+        tokens = torch.tensor(settings["trainable_token_indices"][name.removesuffix(".weight")])
+        return weight.index_copy_(0, tokens, parts[_TOKEN_ROWS].to(weight.dtype))
+    scale = settings["lora_alpha"] / (math.sqrt(settings["r"]) if settings["use_rslora"] else settings["r"])
+    down, up = (parts.get(f"lora_{side}", parts.get(f"lora_embedding_{side}")) for side in "AB")
+    weight = (weight.T if is_transposed else weight).float() + scale * torch.matmul(up, down)
+    if (magnitude := parts.get("lora_magnitude_vector")) is not None:
+        weight *= (magnitude / weight.norm(dim=1))[:, None]
+    return weight.T if is_transposed else weight

@@ -1,0 +1,78 @@
+"""FSDP2, in real processes."""
+
+import shutil
+
+import pytest
+
+from tests.support import families, jobs, models
+
+SHORT = {"epochs": None, "maxSteps": 4, "batchSize": 7, "microBatchSize": 2, "checkpointEverySteps": 2}
+TWO = {"processesPerPod": 2, "strategy": "fsdp"}
+
+
+def long(*case):
+    return pytest.param(*case, marks=pytest.mark.long)
+
+
+def run(training, folder, name, model, /, **spec):
+    job = training(folder / name, model={"uri": f"file://{model}"}, failurePolicy={"stallTimeoutSeconds": 60})
+    status = jobs.run(jobs.merged(jobs.merged(job, {"spec": {"training": SHORT}}), {"spec": spec}), folder)
+    assert (status["phase"], status["attempt"], status.library_warnings) == ("Succeeded", 1, [])
+    return jobs.report_in(folder / name) | {"fromStep": status["attempts"][0].get("fromStep")}
+
+
+def assert_alike(found, expected, tolerance=1e-4):
+    for key in ("losses", "evalLossAfter"):
+        assert found[key] == pytest.approx(expected[key], abs=tolerance)
+    assert found["optimisations"] == expected["optimisations"]
+
+
+@pytest.mark.parametrize("family", ["Llama", "Qwen3-MoE", long("gpt-oss"), long("Qwen3.5-MoE"), long("Gemma 3")])
+def test_it_gives_ddps_losses_and_each_resumes_from_the_others_checkpoint(training, tmp_path, family):
+    model = families.write(family, tmp_path / "model")
+    ddp = run(training, tmp_path, "ddp", model)
+    fsdp = run(training, tmp_path, "fsdp", model, distributed=TWO, output={"merge": True})
+    assert_alike(fsdp, ddp)
+    assert (fsdp["strategy"], fsdp["shardRanks"]) == ("fsdp", 2)
+    assert fsdp["quantizedBytesByRank"] == [ddp["quantizedBytesByRank"][0] // 2] * 2
+    assert fsdp["exportChecks"]["adapterLoss"] == pytest.approx(ddp["evalLossAfter"], abs=1e-4)
+    shutil.rmtree(tmp_path / "fsdp/merged")
+    for name, other in (("ddp", {"pods": 2, "strategy": "fsdp"}), ("fsdp", {})):
+        jobs.rewind(tmp_path / name, 2)
+        resumed = run(training, tmp_path, name, model, distributed=other)
+        assert resumed["fromStep"] == 2
+        assert_alike(resumed, ddp)
+
+
+CHECKPOINTED = {"gradientCheckpointing": "always", "maxGradNorm": 0.01, "weightDecay": 0.1}
+
+
+@pytest.mark.parametrize(
+    ("family", "distributed", "spec", "shards", "tolerance"),
+    [
+        ("Mixtral", TWO | {"pods": 2}, {"training": CHECKPOINTED}, 2, 1e-4),
+        ("Llama", TWO | {"offload": "all"}, {"lora": {"modulesToSave": ["lm_head", "norm"]}}, 2, 1e-4),
+        long(
+            "Llama",
+            TWO | {"processesPerPod": 3},
+            {"lora": {"rank": 1, "targetModules": ["lm_head", "v_proj"]}},
+            3,
+            1e-4,
+        ),
+        long("DeepSeek-V3", TWO, {"quantization": {"bits": 16}}, 2, 1e-4),
+        long("Qwen3-MoE", TWO | {"launcher": "accelerate"}, {"training": {"precision": "bf16"}}, 2, 3e-2),
+        long("Llama", {"strategy": "auto", "offload": "all"}, {}, 1, 1e-4),
+        long("Llama", TWO | {"strategy": "auto"}, {}, None, 1e-4),
+        ("gpt-oss", TWO | {"strategy": "zero3"}, {"training": CHECKPOINTED}, None, 1e-4),
+        long("Qwen3-MoE", TWO | {"strategy": "zero2"}, {"quantization": {"bits": 8}}, None, 3e-2),
+    ],
+    ids=["two replicas", "offloaded", "uneven shards", "16 bits", "bf16", "one rank", "auto", "zero3", "8 bits"],
+)
+def test_other_layouts_and_settings_give_ddps_losses(training, tmp_path, family, distributed, spec, shards, tolerance):
+    model = families.write(family, tmp_path / "model")
+    found = run(training, tmp_path, "other", model, distributed=distributed, **spec)
+    assert_alike(found, run(training, tmp_path, "ddp", model, **spec), tolerance)
+    assert found.get("shardRanks") == shards
+    assert found["strategy"] == ("fsdp" if shards else distributed["strategy"].replace("auto", "ddp"))
+    adapters = (models.logits_of(model, tmp_path / name / "adapter") for name in ("other", "ddp"))
+    assert tolerance > 1e-4 or next(adapters).allclose(next(adapters), atol=1e-2)
