@@ -26,7 +26,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install programs demo cluster cluster-down image-cuda images push generate lock lint \
 	test test-fast test-host test-cluster test-images test-full test-gpu gpu-check conformance \
-	soak bench bench-data bench-diagnosis bench-memory bench-operator
+	soak bench bench-data bench-diagnosis bench-memory bench-operator bench-sharding
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -154,3 +154,6 @@ bench: .cache/trl/.installed ## The trainer beside TRL, on a GPU if there is one
 
 bench-memory: install ## The memory estimate beside measured peaks
 	$(BIN)/python -m tests.benchmarks.memory_estimate
+
+bench-sharding: install ## What each of two ranks holds of a 1.2B model at its peak, under ddp and fsdp
+	$(BIN)/python -m tests.benchmarks.sharded_memory

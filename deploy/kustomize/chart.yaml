@@ -153,6 +153,12 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
+                      images:
+                        description: The optional column with an image or a list of
+                          images, each a path beside the data or a file's bytes.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
                       input:
                         description: The column with its optional input.
                         maxLength: 256
@@ -240,6 +246,13 @@ spec:
                       type: string
                     maxItems: 64
                     type: array
+                  maxImagePixels:
+                    description: |-
+                      A larger image is scaled down to this many pixels before the model's processor gets it. With Qwen's models that
+                      bounds an image's tokens. If it is unset, only the processor's own limit applies.
+                    maximum: 67108864
+                    minimum: 784
+                    type: integer
                   s3:
                     description: How to reach an `s3://` URI.
                     properties:

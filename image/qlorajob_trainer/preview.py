@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -32,7 +33,8 @@ def show(plan: Plan, count: int) -> None:
         print("The model learns what is between \u00ab and \u00bb.")
         for index in range(min(count, len(data.train))):
             example = data.train[index]
-            print(f"\n--- {len(example.tokens)} tokens, {example.supervised_count} supervised")
+            print(f"\n--- {len(example.tokens)} tokens, {example.supervised_count} supervised", end="")
+            print(*(f", an image of {width} by {height}" for width, height in (i.size for i in example.images)), sep="")
             print(_highlighted(example, base.tokenizer).rstrip("\n"))
         lengths = np.concatenate([data.train.lengths, data.held_out.lengths])
         summary, order = data.summary, Order(len(data.train), training.batch_size, training.seed)
@@ -51,6 +53,8 @@ def _highlighted(example: Example, tokenizer: Any) -> str:
     parts = []
     for is_supervised, run in itertools.groupby(zip(example.supervised, example.tokens, strict=True), lambda at: at[0]):
         text = tokenizer.decode([int(token) for _, token in run]).translate(_ESCAPES)
+        if example.images:
+            text = re.sub(r"(<[^<>]+>)\1{3,}", lambda at: f"{at[1]}\u00d7{at[0].count(at[1])}", text)
         parts.append(f"{opening}{text}{closing}" if is_supervised else text)
     return "".join(parts)
 

@@ -1,6 +1,5 @@
 """Loads the model, and fits its fast paths, micro-batches and activation checkpointing to this rank's device."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -40,12 +39,16 @@ class ModelRunner(torch.nn.Module):
         )
         self.resumed, self.history = checkpointer.load_into(self.model)
         if plan.strategy == "fsdp":
-            self._fill_and_shard()
+            loaded.fill_by_block((sharder := Sharder(plan, setup.group)).shard)
+            sharder.finish(self.model)
         self.counts = _count_layers(setup, loaded, self.model)
         self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
-        trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest)
+        trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest, setup.processor)
         selection = FastPathSelection(trial, setup.group)
         selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.strategy == "zero3")
+        # An adapted tower may get no image in a pass, and an expert that is a module of its own no token.
+        has_lone_experts = any(re.search(r"experts\.(expert_)?\d+\.", name) for name in adapter.trainable(self.model))
+        self.may_skip_weights = trial.expected.skips_weights or has_lone_experts
         sizes, self._splitter = setup.budget.choose(selection.paths)
         setup.group.log(str(sizes))
         self._pass, self._sizes, self._patches = selection.forward, sizes, selection.patches
@@ -60,15 +63,6 @@ class ModelRunner(torch.nn.Module):
             optimisations=selection.used,
             optimisations_dropped=[DroppedOptimisation(name=n, reason=why) for n, why in selection.dropped.items()],
         )
-
-    def _fill_and_shard(self) -> None:
-        """Load each block and give most of it away, so that no rank ever holds more than one whole."""
-        sharder, loaded = Sharder(self._setup.plan, self._setup.group), self.loaded
-        for path, projections in itertools.groupby(loaded.layers, lambda each: each.block):
-            loaded.fill(projections)
-            if path:
-                sharder.shard(loaded.model.get_submodule(path))
-        sharder.finish(self.model)
 
     def micro_batches(self, examples: Sequence[Example]) -> list[MicroBatch]:
         """Return this rank's micro-batches of the examples, which are the same on all ranks."""

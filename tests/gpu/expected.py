@@ -23,3 +23,11 @@ def fast_paths(precision, bits=4):
     paths = {FastPath.CHUNKED_LOSS, FastPath.PACKING} | ({FastPath.FUSED_LAYERS} if bits == 4 else set())
     paths |= LIGER if torch.cuda.is_available() else set()
     return paths | ({FastPath.FLASH_ATTENTION} if is_ampere_or_newer() and precision != "fp32" else set())
+
+
+def for_experts(precision, bits=4):
+    """For a Qwen3-MoE. It has no dense feed-forward layer, and torch's grouped product needs Ampere."""
+    has_grouped_product = is_ampere_or_newer() or not torch.cuda.is_available()
+    return fast_paths(precision, bits) - {FastPath.FUSED_ACTIVATIONS} | (
+        {FastPath.GROUPED_EXPERTS} if has_grouped_product else set()
+    )

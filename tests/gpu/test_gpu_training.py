@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.gpu import expected
-from tests.support import jobs, models
+from tests.support import families, jobs, models, pictures
 
 FP32 = {"precision": "fp32"}
 
@@ -62,13 +62,15 @@ def test_two_gpus_give_one_gpus_losses(training, ranks, in_fp32, tmp_path, count
     assert_close(losses_of(job, tmp_path), in_fp32, 1e-3)
 
 
-@pytest.mark.parametrize(("strategy", "offload"), [("zero2", "optimizer"), ("zero3", "all")])
-def test_zero_learns_what_ddp_does(training, ranks, gpus, in_fp32, tmp_path, strategy, offload):
+@pytest.mark.parametrize(
+    ("strategy", "offload"), [("zero2", "optimizer"), ("zero3", "all"), ("fsdp", "none"), ("fsdp", "all")]
+)
+def test_each_strategy_learns_what_ddp_does(training, ranks, gpus, in_fp32, tmp_path, strategy, offload):
     distributed = ranks(1 if gpus == 1 else 2, strategy=strategy, offload=offload)
     assert_close(losses_of(training(tmp_path / "out", distributed=distributed), tmp_path), in_fp32, 0.1)
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "zero3"])
+@pytest.mark.parametrize("strategy", ["ddp", "zero3", "fsdp"])
 def test_no_library_warns(training, ranks, gpus, tmp_path, strategy):
     distributed = ranks(2 if gpus > 1 else 1, strategy=strategy)
     status = jobs.run(training(tmp_path / "out", distributed=distributed), tmp_path)
@@ -85,3 +87,36 @@ def test_a_merge_passes_its_checks_in_this_hosts_precision(training, ranks, tmp_
     assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
     found = jobs.report_in(tmp_path / "out")["exportChecks"]
     assert (found["mergedInto"], found["mergedLoss"]) == (into, pytest.approx(found["trainedLoss"], rel=0.05))
+
+
+@pytest.mark.parametrize(("family", "strategy"), [("Qwen3-MoE", "fsdp"), ("gpt-oss", "ddp"), ("Qwen3.5-MoE", "ddp")])
+def test_experts_learn_in_each_precision_what_they_do_in_fp32_and_merge(training, ranks, tmp_path, family, strategy):
+    model, losses = {"uri": f"file://{families.write(family, tmp_path / 'model')}"}, {}
+    for precision in ("fp32", *expected.precisions()):
+        job = training(
+            tmp_path / precision,
+            model=model,
+            distributed=ranks(1, strategy=strategy),
+            training={"precision": precision},
+        )
+        job["spec"]["output"]["merge"] = True
+        assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
+        report = jobs.report_in(tmp_path / precision)
+        assert report["evalLossAfter"] < report["evalLossBefore"]
+        losses[precision] = report["losses"][:1] if precision == "fp16" else report["losses"]
+        assert_close(losses[precision], losses["fp32"], 0.15)
+
+
+@pytest.mark.parametrize("family", ["Gemma 3", "Qwen2.5-VL"])
+def test_a_model_learns_from_images(training, ranks, tmp_path, family):
+    """A model that saw no picture could only guess one of four colours, at a loss of over 0.2 for each token."""
+    job = training(
+        tmp_path / "out",
+        model={"uri": f"file://{pictures.write_model(family, tmp_path / 'model')}"},
+        dataset={"uri": f"file://{pictures.write_rows(tmp_path / 'rows')}"},
+        lora={"modulesToSave": ["lm_head"]},
+        training={"epochs": None, "maxSteps": 60, "batchSize": 8, "learningRate": 0.005},
+        distributed=ranks(1),
+    )
+    assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
+    assert jobs.report_in(tmp_path / "out")["evalLossAfter"] < 0.1

@@ -33,6 +33,7 @@ TABLE = {
     "gpt-oss": (f"{ATTENTION} {EXPERTS}", GROUPED + PADDED),
     "DeepSeek-V3": (f"{LATENT} {EXPERTS}", GROUPED + PACKED),
     "GLM-4.5": (f"{LLAMA} {EXPERTS}", GROUPED + PACKED),
+    "Llama 4": (f"{LLAMA} {EXPERTS}", GROUPED + PADDED),
     "Gemma 2": (LLAMA, PADDED),
     "Gemma 3": (LLAMA, PACKED),
     "Phi-3": ("qkv_proj o_proj gate_up_proj down_proj", PACKED),

@@ -52,6 +52,7 @@ FAMILIES = {
     "gpt-oss": ("GptOssForCausalLM", HEADS | {"num_local_experts": 4, "num_experts_per_tok": 2}),
     "DeepSeek-V3": ("DeepseekV3ForCausalLM", TEXT | LATENT | SHARED_EXPERTS | {"num_key_value_heads": 4}),
     "GLM-4.5": ("Glm4MoeForCausalLM", HEADS | SHARED_EXPERTS),
+    "Llama 4": ("Llama4ForCausalLM", HEADS | {"num_local_experts": 4, "intermediate_size_mlp": 128}),
     "Gemma 2": ("Gemma2ForCausalLM", HEADS),
     "Gemma 3": (
         "Gemma3ForConditionalGeneration",

@@ -1,5 +1,8 @@
 """A two-layer random Llama with a tokenizer of its own, so that tests download nothing."""
 
+import itertools
+import json
+
 import tokenizers
 import transformers
 
@@ -25,6 +28,26 @@ def write_tiny_model(folder, **changes):
     config = transformers.LlamaConfig(**sizes | changes, num_attention_heads=4, num_key_value_heads=2)
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def write_in_blocks(config, folder, device="cpu"):
+    """Write random weights a block at a time, so that neither the host nor a GPU need hold them all in 16 bits."""
+    import torch
+    from safetensors.torch import save_file
+
+    with torch.device("meta"):
+        skeleton = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    tiny_tokenizer().save_pretrained(folder)
+    generator, files = torch.Generator(device).manual_seed(0), {}
+    for block, weights in itertools.groupby(skeleton.named_parameters(), lambda pair: pair[0].split(".")[:3]):
+        shard = {key: torch.ones(weight.shape, dtype=torch.bfloat16, device=device) for key, weight in weights}
+        for weight in (each for each in shard.values() if each.ndim > 1):
+            weight.normal_(std=config.initializer_range, generator=generator)
+        save_file(shard, folder / (file := f"{'-'.join(block)}.safetensors"), {"format": "pt"})
+        files |= dict.fromkeys(shard, file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+    config.save_pretrained(folder)  # last: it marks the folder as whole
     return folder
 
 

@@ -36,7 +36,7 @@ def test_it_is_within_a_fifth_of_published_gpu_figures(config, distributed, publ
         ({"pods": 2, "gpusPerPod": 4, "strategy": "auto"}, 80, {}, ("ddp", None)),
         ({"pods": 2, "gpusPerPod": 4, "strategy": "auto"}, 40, {}, ("fsdp", 4)),
         ({"pods": 2, "gpusPerPod": 4, "strategy": "fsdp"}, 80, {}, ("fsdp", 4)),
-        ({"pods": 6, "gpusPerPod": 2, "strategy": "fsdp"}, 32, {}, ("fsdp", 4)),
+        ({"pods": 6, "gpusPerPod": 2, "strategy": "fsdp"}, 28, {}, ("fsdp", 4)),
         ({"pods": 4, "gpusPerPod": 1, "strategy": "fsdp"}, 80, {}, ("fsdp", 2)),
         ({"pods": 4, "gpusPerPod": 2, "strategy": "fsdp"}, 8, {}, ("fsdp", 8)),
         ({"strategy": "auto"}, 40, {}, ("ddp", None)),

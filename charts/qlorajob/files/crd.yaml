@@ -194,6 +194,12 @@ spec:
                         minLength: 1
                         type: string
                         description: The optional column with the tools that a chat may call.
+                      images:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The optional column with an image or a list of images, each a path beside the data or
+                          a file's bytes.
                     type: object
                     description: Column names, where they differ from the usual ones.
                   ignore:
@@ -246,6 +252,14 @@ spec:
                     type: string
                     description: Selects a folder's files by a word in their path. The default is `train`, or all but test
                       and validation.
+                  maxImagePixels:
+                    maximum: 67108864
+                    minimum: 784
+                    type: integer
+                    description: 'A larger image is scaled down to this many pixels before the model''s processor gets it.
+                      With Qwen''s models that
+
+                      bounds an image''s tokens. If it is unset, only the processor''s own limit applies.'
                   evalFraction:
                     default: 0.05
                     description: 'The share of rows held out to measure the loss before and after. 0: no evaluation.'

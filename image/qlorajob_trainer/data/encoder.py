@@ -17,6 +17,7 @@ from qlorajob_trainer.data.control_tokens import GUARD, ControlTokens
 from qlorajob_trainer.data.formats import Content
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.messages import Message
+from qlorajob_trainer.data.processor import ImageProcessor
 from qlorajob_trainer.data.rows import TOO_DEEP, invalid
 from qlorajob_trainer.data.templates import TEMPLATE_ERRORS, ChatTemplate
 from qlorajob_trainer.data.transcripts import Transcript
@@ -51,16 +52,17 @@ class Encoder:
         stop_tokens: Collection[int] = (),
         template_args: dict[str, Any] | None = None,
         allow: Collection[Allowance] = (),
+        processor: ImageProcessor | None = None,
     ) -> None:
-        """`stop_tokens` are those of the model's generation config."""
-        self.tokenizer, self.max_length, self.allow = tokenizer, max_length, allow
+        """`stop_tokens` are those of the model's generation config. Only a model that can see has a `processor`."""
+        self.tokenizer, self.max_length, self.allow, self.processor = tokenizer, max_length, allow, processor
         self.control = ControlTokens(tokenizer, is_encoder_decoder)
         self._is_encoder_decoder, self._template_args = is_encoder_decoder, template_args or {}
         self._end = tokenizer.eos_token or ""
         self._stops = {name for name, at in self.control.ids.items() if at in stop_tokens or name == self._end}
         is_shared = tokenizer.unk_token in (tokenizer.eos_token, tokenizer.bos_token, tokenizer.pad_token)
         self._unknown = None if is_shared else tokenizer.unk_token_id
-        self._templates: dict[bool, ChatTemplate] = {}
+        self._templates: dict[tuple[bool, str | None], ChatTemplate] = {}
 
     def unread_template_args(self) -> list[str]:
         words = set(re.findall(r"\w+", str(self.tokenizer.chat_template or "")))
@@ -104,14 +106,22 @@ class Encoder:
         renderer = TurnRenderer(template, tools, content.remarks, "droppedText" in self.allow)
         quoted = self._quoted([self._without_own_end(message, content) for message in content.messages], content)
         spelled = [turns.spell(number, each, template, content.remarks) for number, each in enumerate(quoted, 1)]
-        return transcripts.of(spelled, renderer)
+        found = transcripts.of(spelled, renderer)
+        if not (content.images and self.processor):
+            return found
+        token, replacements = self.processor.token, [self.processor.text_for(each.size) for each in content.images]
+        return (transcript.with_images(token, replacements) for transcript in found)
 
     def _template(self, content: Content) -> ChatTemplate:
         """Return the template for a row. A tokenizer may have another one for rows with tools."""
-        if (has_tools := bool(content.tools)) not in self._templates:
-            template = ChatTemplate(self.tokenizer, has_tools, self._template_args, self.control.ids, self._stops)
-            self._templates[has_tools] = template
-        return self._templates[has_tools]
+        kind = has_tools, image_token = (
+            bool(content.tools),
+            self.processor.token if content.images and self.processor else None,
+        )
+        if kind not in self._templates:
+            known = (self._template_args, self.control.ids, self._stops)
+            self._templates[kind] = ChatTemplate(self.tokenizer, has_tools, *known, image_token)
+        return self._templates[kind]
 
     def _has_templated_prompt(self, content: Content) -> bool:
         """Say whether a prompt begins with a control token, and ends as the template's generation prompt does."""
@@ -185,6 +195,8 @@ def _request_and_answer(content: Content, *, any_history: bool = False) -> tuple
     *request, last = content.messages
     if content.tools or any(message["role"] == "tool" or "tool_calls" in message for message in content.messages):
         raise ValueError(_NEEDS_A_TEMPLATE.format("tool calls need"))
+    if content.images:
+        raise ValueError(_NEEDS_A_TEMPLATE.format("images need"))
     if not any_history and any(message["role"] == "assistant" for message in request):
         raise ValueError(_NEEDS_A_TEMPLATE.format("a chat of several turns needs"))
     answer = last["content"]

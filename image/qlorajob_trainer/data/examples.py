@@ -1,8 +1,10 @@
 """Stores a tokenised dataset on disk, maps it from there, and splits it into training and held-out examples."""
 
 import contextlib
+import dataclasses
 import hashlib
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +13,11 @@ from numpy.typing import NDArray
 
 from qlorajob.api.base import Model
 from qlorajob_trainer.data import order
+from qlorajob_trainer.data.images import FoundImage, StoredImage
 from qlorajob_trainer.data.masks import Example
 
 _TOKENS_FILE, _SUPERVISED_FILE, _ENDS_FILE, _ROWS_FILE = "tokens", "supervised", "ends", "rows"
-_SUMMARY_FILE = "summary.json"
+_SUMMARY_FILE, _IMAGES_FILE, _IMAGE_INDEX_FILE = "summary.json", "images", "images.jsonl"
 
 
 class Summary(Model):
@@ -43,9 +46,16 @@ class ExampleWriter(contextlib.ExitStack):
         self._added_tokens, self._digest = set(added_tokens), hashlib.sha256()
         self._seen, self._supervised = set[int](), set[int]()
         self._rows = self._length = 0
+        self._images, self._index = (
+            self.enter_context((folder / name).open("wb")) for name in (_IMAGES_FILE, _IMAGE_INDEX_FILE)
+        )
 
-    def add_row(self, examples: Sequence[Example]) -> None:
+    def add_row(self, examples: Sequence[Example], images: Sequence[FoundImage] = ()) -> None:
+        stored = [self._store(each) for each in images[: max((each.image_count for each in examples), default=0)]]
         for example in examples:
+            if own := stored[: example.image_count]:
+                self._index.write(json.dumps([self._length, *map(dataclasses.astuple, own)]).encode() + b"\n")
+                self._digest.update(json.dumps([(each.digest, each.size) for each in own]).encode())
             self._length += len(example.tokens)
             parts = (example.tokens, example.supervised, np.int64(self._length), np.int64(self._rows))
             for file, part in zip(self._files, parts, strict=True):
@@ -54,6 +64,12 @@ class ExampleWriter(contextlib.ExitStack):
             self._seen.update(example.tokens.tolist())
             self._supervised.update(example.tokens[example.supervised].tolist())
         self._rows += bool(examples)
+
+    def _store(self, image: FoundImage) -> StoredImage:
+        """Note where an image lies on its volume. One that lies on none is copied, as all pods get this folder."""
+        path, offset = (str(image.path), 0) if image.path else (_IMAGES_FILE, self._images.tell())
+        self._images.write(b"" if image.path else image.content)
+        return StoredImage(path, offset, len(image.content), hashlib.sha256(image.content).hexdigest(), image.size)
 
     def finish(self, rows_read: int, rows_truncated: int, stop_tokens: list[int], warnings: list[str]) -> None:
         summary = Summary(
@@ -78,13 +94,17 @@ class Examples:
     supervised: NDArray[np.bool_]
     starts: NDArray[np.int64]
     ends: NDArray[np.int64]
+    images: Mapping[int, tuple[StoredImage, ...]]
+    """The images of each example that has some, by the example's start."""
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, index: int) -> Example:
         part = slice(self.starts[index], self.ends[index])
-        return Example(np.array(self.tokens[part]), np.array(self.supervised[part]))
+        return Example(
+            np.array(self.tokens[part]), np.array(self.supervised[part]), images=self.images.get(part.start, ())
+        )
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -98,6 +118,10 @@ class Data:
     rows_held_out: int
     summary: Summary
 
+    @property
+    def has_images(self) -> bool:
+        return bool(self.train.images)
+
 
 def load(folder: Path, eval_fraction: float, seed: int) -> Data:
     """Map the examples. Whole rows are held out, so no part of a held-out conversation is trained on."""
@@ -107,5 +131,14 @@ def load(folder: Path, eval_fraction: float, seed: int) -> Data:
     starts = np.concatenate([[0], ends[:-1]])
     held_out_rows = order.held_out(int(rows[-1]) + 1, eval_fraction, seed)
     is_held_out = np.isin(rows, held_out_rows)
-    train, held_out = (Examples(tokens, supervised, starts[part], ends[part]) for part in (~is_held_out, is_held_out))
+    images = {
+        start: tuple(
+            StoredImage(str(folder / path), offset, length, digest, (*size,))
+            for path, offset, length, digest, size in own
+        )
+        for start, *own in map(json.loads, (folder / _IMAGE_INDEX_FILE).read_bytes().splitlines())
+    }
+    train, held_out = (
+        Examples(tokens, supervised, starts[part], ends[part], images) for part in (~is_held_out, is_held_out)
+    )
     return Data(train, held_out, len(held_out_rows), Summary.model_validate_json((folder / _SUMMARY_FILE).read_bytes()))

@@ -9,10 +9,11 @@ from qlorajob_trainer.data.rows import invalid, listed
 
 MAX_FILES = 10_000
 CHOOSE_YOURSELF = "spec.dataset.files chooses the files to read"
-# What editors, Git, Spark and the datasets library leave beside the data. `cache-` files are the results of a `map`.
+# What editors, Git, Spark and the datasets library leave beside the data, and the images that rows name.
+# `cache-` files are the results of a `map`.
 _NOT_DATA = re.compile(
     r"(^|/)(\.|~\$|__MACOSX/)|(^|/)((dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|_SUCCESS"
-    r"|(readme|license)(\.(md|txt|rst))?)$",
+    r"|(readme|license)(\.(md|txt|rst))?)$|\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$",
     re.IGNORECASE,
 )
 _SELDOM_DATA = re.compile(r"(^|/)_|(^|/)(dataset_infos?|dataset_dict|state|readme|license)\.\w+$", re.IGNORECASE)

@@ -1,13 +1,15 @@
 """Turns a row of any supported format into a conversation or a plain text."""
 
 import contextlib
+import dataclasses
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from qlorajob.api.locations import Dataset
-from qlorajob_trainer.data import messages, metadata
+from qlorajob_trainer.data import image_rows, messages, metadata
+from qlorajob_trainer.data.images import FoundImage
 from qlorajob_trainer.data.messages import Message
 from qlorajob_trainer.data.rows import TOO_DEEP, Remarks, Row
 
@@ -36,12 +38,18 @@ class Content:
     is_excluded: bool = False
     """Whether the row itself says that it must not be learnt."""
     remarks: Remarks = field(default_factory=Remarks)
+    images: list[FoundImage] = field(default_factory=list)
+    """Each has a mark in the messages, in this order."""
 
 
 class RowParser:
     """Parses the rows of one file. Unless the spec names the format, the first row decides it."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(
+        self, dataset: Dataset, find_image: Callable[[image_rows.Reference, str], FoundImage] | None = None
+    ) -> None:
+        """`find_image` takes a row's reference and its location. Without it, a row with an image is refused."""
+        self._find_image = find_image
         self._names: dict[str, str] = dataset.columns.to_wire()
         named = [name for name, needed in _NEEDED_COLUMNS.items() if self._names.keys() & set(needed)]
         self._candidates = named or list(_NEEDED_COLUMNS) if dataset.format == "auto" else [dataset.format]
@@ -54,6 +62,7 @@ class RowParser:
         return self._matching_format(list(columns)) is not None
 
     def parse(self, row: Row) -> Content:
+        row = dataclasses.replace(row, takes_images=True) if self._find_image else row
         self._format = self._format or self._matching_format(list(row.values)) or self._requested_format(row)
         filled = ((metadata.folded(key), value) for key, value in row.values.items())
         self._unread = {k: value for k, value in filled if k not in self._ignored and not metadata.is_empty(value)}
@@ -76,14 +85,22 @@ class RowParser:
             turns.insert(0, {"role": "system", "content": system})
         is_chat = self._format in ("chat", "sharegpt") or "tools" in self._names
         tools = messages.parse_tools(row, self._value(row, "tools")) if is_chat else []
-        metadata.refuse_media(row, self._unread)
+        images = self._images(row, turns)
         if label := metadata.take_bad_label(self._unread):
             advice = f"To learn such answers all the same, add {label} to spec.dataset.ignore."
             row.warn(f"{label!r} is false, which marks a bad answer, so the row is skipped. {advice}")
         is_excluded = self._is_excluded(row) or bool(label)
         self._forget_repeats(turns)
-        is_pair &= len(turns) == 2
-        return Content(row.location, turns, tools, None, is_pair, self._blank(turns), is_excluded, row.remarks)
+        is_pair &= len(turns) == 2 and not images
+        return Content(row.location, turns, tools, None, is_pair, self._blank(turns), is_excluded, row.remarks, images)
+
+    def _images(self, row: Row, turns: list[Message]) -> list[FoundImage]:
+        column, found = self._names.get("images"), []
+        if self._find_image:
+            references = image_rows.place(row, turns, image_rows.take(row, self._unread, column))
+            found = [self._find_image(each, row.location) for each in references]
+        metadata.refuse_media(row, self._unread)
+        return found
 
     def _is_excluded(self, row: Row) -> bool:
         if name := metadata.take_switches(row, self._unread):

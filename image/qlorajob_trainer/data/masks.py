@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qlorajob_trainer.data.control_tokens import ControlTokens
+from qlorajob_trainer.data.images import StoredImage
 from qlorajob_trainer.data.transcripts import Transcript
 
 
@@ -19,6 +20,10 @@ class Example:
     truncated: bool = False
     has_stop: bool = True
     """Whether the token that ends an answer is among the supervised ones."""
+    image_count: int = 0
+    """How many of its row's images it has. They are the first ones."""
+    images: tuple[StoredImage, ...] = ()
+    """Those images, once the example has been stored."""
 
     @property
     def supervised_count(self) -> int:
@@ -39,6 +44,9 @@ def example_of(transcript: Transcript, tokenizer: ControlTokens, max_length: int
     supervised = np.maximum(ends, starts + 1) > firsts[np.searchsorted(lasts, starts, "right")]
     supervised[:1] = False  # nothing comes before the first token to predict it from
     truncated = len(tokens) > max_length
-    return Example(
-        np.array(tokens[:max_length], np.int32), supervised, truncated, not truncated or ends.max() >= lasts[0]
-    )
+    has_stop, images = not truncated or ends.max() >= lasts[0], 0
+    if transcript.image_starts and supervised.any():
+        images = sum(start < ends[supervised].max() for start in transcript.image_starts)
+        if images < len(transcript.image_starts):  # those after the last answer teach nothing, and may have been cut
+            supervised = supervised[: np.flatnonzero(supervised)[-1] + 1]
+    return Example(np.array(tokens[: len(supervised)], np.int32), supervised, truncated, has_stop, images)

@@ -5,7 +5,7 @@ import json
 from collections.abc import Collection
 from typing import Any, TypeGuard
 
-from qlorajob_trainer.data import metadata
+from qlorajob_trainer.data import image_rows, metadata
 from qlorajob_trainer.data.rows import Row
 
 Message = dict[str, Any]
@@ -81,11 +81,14 @@ def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Messag
     message: Message = {"role": _ROLES[speaker]}
     thought_keys = _REASONING_KEYS if message["role"] == "assistant" else ()
     thoughts = [others.pop(key) for key in thought_keys if isinstance(others.get(key), str)][:1]
+    images: list[Any] = image_rows.take(row, others) if row.takes_images else []
+    attached = image_rows.MARK * len(images)
     if message["role"] == "tool" and isinstance(content, dict | list):
         content = json.dumps(content, ensure_ascii=False)
     elif is_list_of_objects(content):
-        content = _joined(row, content, thoughts)
-    message["content"] = as_text(row, content, "content")
+        content = _joined(row, content, thoughts, images)
+    message["content"] = attached + as_text(row, content, "content")
+    message |= {"images": images} if images else {}
     if thoughts:
         message["reasoning_content"] = "".join(as_text(row, thought, "reasoning") for thought in thoughts)
     if calls := _from_json(row, calls, "a tool call"):
@@ -100,17 +103,21 @@ def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Messag
     return message
 
 
-def _joined(row: Row, parts: list[dict[str, Any]], thoughts: list[Any]) -> str:
-    """Join the parts of a content that are text, and add those that are reasoning to `thoughts`."""
+def _joined(row: Row, parts: list[dict[str, Any]], thoughts: list[Any], images: list[Any]) -> str:
+    """Join the parts of a content that are text, and add the others to `thoughts` and `images`."""
     texts = []
     for part in parts:
         if (kind := part.get("type")) in _REASONING_KEYS:
             thought = part.get(kind) or part.get("text")
-            thoughts.append(_joined(row, thought, []) if is_list_of_objects(thought) else thought)
+            thoughts.append(_joined(row, thought, [], images) if is_list_of_objects(thought) else thought)
+        elif row.takes_images and (kind in image_rows.PART_TYPES or (kind is None and part.get("image"))):
+            images.append(image_rows.reference(row, part))
+            texts.append(image_rows.MARK)
         elif part.get("text") is not None:
             texts.append(as_text(row, part["text"], "content"))
         else:
-            raise row.error(f"a message has a part of the type {kind!r}, and only text can be trained on")
+            usable = "only text and images" if row.takes_images else "only text"
+            raise row.error(f"a message has a part of the type {kind!r}, and {usable} can be trained on")
     return "".join(texts)
 
 

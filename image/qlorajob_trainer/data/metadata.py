@@ -47,9 +47,13 @@ def take_bad_label(values: dict[str, Any]) -> str | None:
     return None
 
 
+def is_images(name: str) -> bool:
+    return bool(_MEDIA.fullmatch(name)) and name.startswith("im")
+
+
 def refuse_media(row: Row, values: dict[str, Any]) -> None:
     if name := next((name for name in values if _MEDIA.fullmatch(name)), None):
-        problem = f"it has {name!r}, and a model that is trained on text alone would learn to make such things up"
+        problem = f"it has {name!r}, and a model that does not get them would learn to make such things up"
         raise row.error(f"{problem}; to train without them, add {name} to spec.dataset.ignore")
 
 

@@ -33,6 +33,8 @@ class Row:
     remarks: Remarks = field(default_factory=Remarks)
     is_columnar: bool = False
     """Parquet and Arrow give every object the keys of all the others, so a null there stands for no key."""
+    takes_images: bool = False
+    """Whether the model can see images. If it cannot, a row that has one is refused."""
 
     @property
     def is_blank(self) -> bool:

@@ -1,5 +1,7 @@
 """Finds a dataset's files, and downloads those that are not on a volume."""
 
+import functools
+import posixpath
 import urllib.parse
 from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
@@ -20,13 +22,46 @@ Listing = tuple[dict[str, int], Callable[[str], Path]]
 
 def fetch(place: Place, dataset: Dataset, scratch: Path, warnings: list[str]) -> Iterator[tuple[Path, str]]:
     """Yield each file's local path and its name. A file is downloaded only once the one before has been read."""
-    sizes, get = {"file": _on_disk, "hf": _on_the_hub, "s3": _in_s3, "https": _on_the_web}[place.scheme](place, scratch)
+    sizes, get = _listing(place, scratch)
     if not sizes:
         raise invalid(f"{place} does not exist, or is empty")
     names = [""] if "" in sizes else folders.choose(list(sizes), dataset, str(place), warnings)
     _require_within_limit(sum(sizes[name] for name in names), place)
     for name in names:
         yield get(name), name or PurePosixPath(str(place)).name
+
+
+class FilesBeside:
+    """Finds the files that rows name, such as images. A path starts at the row's file, or else at the dataset."""
+
+    def __init__(self, place: Place, scratch: Path) -> None:
+        self._place, self._scratch = place, scratch
+
+    def find(self, data_file: str, path: str) -> Path | bytes:
+        """Return a file on a volume, or the content of a remote one. A remote dataset cannot name a local file."""
+        path = path.replace("\\", "/")
+        names = [posixpath.normpath(posixpath.join(start, path)) for start in (posixpath.dirname(data_file), "")]
+        if self._place.scheme == "file":
+            root = Path(self._place.path)
+            paths = [(root.parent if root.is_file() else root).absolute() / name for name in names]
+            return next((each for each in paths if each.is_file()), paths[0])
+        if self._place.scheme == "https":
+            raise ValueError("a dataset on the web must hold its images itself, as bytes or data URIs")
+        sizes, get = self._folder
+        if not (name := next((name for name in names if name in sizes), None)):
+            raise ValueError("the dataset has no such file")
+        return get(name).read_bytes()
+
+    @functools.cached_property
+    def _folder(self) -> Listing:
+        self._scratch.mkdir()
+        listing = _listing(self._place, self._scratch)
+        parent = self._place.model_copy(update={"path": posixpath.dirname(self._place.path.rstrip("/"))})
+        return _listing(parent, self._scratch) if "" in listing[0] else listing
+
+
+def _listing(place: Place, scratch: Path) -> Listing:
+    return {"file": _on_disk, "hf": _on_the_hub, "s3": _in_s3, "https": _on_the_web}[place.scheme](place, scratch)
 
 
 def _require_within_limit(size: int, place: Place) -> None:

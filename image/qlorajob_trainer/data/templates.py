@@ -11,7 +11,7 @@ from typing import Any
 
 import jinja2
 
-from qlorajob_trainer.data import control_tokens, reasoning
+from qlorajob_trainer.data import control_tokens, image_rows, reasoning
 from qlorajob_trainer.data.messages import Message
 
 TEMPLATE_ERRORS = (jinja2.TemplateError, ArithmeticError, LookupError, TypeError, ValueError)
@@ -54,8 +54,10 @@ class ChatTemplate:
         arguments: dict[str, Any],
         tokens: Collection[str],
         stops: Collection[str],
+        image_token: str | None = None,
     ) -> None:
         """`tokens` are the tokenizer's added tokens, and `stops` those at which the model is known to stop."""
+        self._image_token = image_token
         self._tokenizer, self._arguments, self._tokens, self._stops = tokenizer, arguments, tokens, stops
         self._trial_tools = [{"type": "function", "function": _TOOL}] * has_tools
         self.source: str = tokenizer.get_chat_template(tools=self._trial_tools or None)
@@ -65,7 +67,12 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Message], tools: list[dict[str, Any]], as_prompt: bool = False) -> str:
         options = {"chat_template": self._with_date, "add_generation_prompt": as_prompt, "tokenize": False}
+        images = sum(each["content"].count(image_rows.MARK) for each in messages) if self._image_token else 0
+        if images:
+            messages = [_with_parts(each) for each in messages]
         text = self._tokenizer.apply_chat_template(messages, tools=tools or None, **options, **self._arguments)
+        if self._image_token and (written := text.count(self._image_token)) != images:
+            raise ValueError(f"it writes {self._image_token} {written} times for {images} images: {USE_ANOTHER}")
         return control_tokens.with_plain_guards(text)
 
     def ended(self, written: str, is_call: bool) -> tuple[str, Ending]:
@@ -154,6 +161,11 @@ class ChatTemplate:
             except TEMPLATE_ERRORS:
                 continue
         return ""
+
+
+def _with_parts(message: Message) -> Message:
+    has_images = image_rows.MARK in message["content"]
+    return message | {"content": image_rows.as_parts(message["content"])} if has_images else message
 
 
 def _trailing_space(text: str) -> str:

@@ -5,6 +5,7 @@ next turn begins a text of its own.
 """
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -25,11 +26,25 @@ class Transcript:
     """The tokens that end the spans."""
     breaks: list[int] = field(default_factory=list)
     """Positions that no token may lie across."""
+    image_starts: list[int] = field(default_factory=list)
 
     def add(self, start: int, completion: Completion) -> None:
         self.spans.append((start, start + len(completion.written)))
         self.stops.add(completion.stop)
         self.breaks += [start] * completion.splits_space
+
+    def with_images(self, token: str, replacements: Sequence[str]) -> "Transcript":
+        """Replace each `token` with the tokens that stand for its image."""
+        found = zip(re.finditer(re.escape(token), self.text), replacements, strict=False)
+        growth = {match.start(): len(replacement) - len(token) for match, replacement in found}
+
+        def moved(position: int) -> int:
+            return position + sum(more for start, more in growth.items() if start < position)
+
+        first, *rest = self.text.split(token)
+        text = first + "".join(replacement + piece for replacement, piece in zip(replacements, rest, strict=False))
+        spans = [(moved(start), moved(end)) for start, end in self.spans]
+        return Transcript(text, spans, self.stops, [*map(moved, self.breaks)], [*map(moved, growth)])
 
 
 def of(turns: Sequence[Turn], renderer: TurnRenderer) -> Iterator[Transcript]:

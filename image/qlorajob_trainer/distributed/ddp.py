@@ -16,10 +16,10 @@ class DdpModel(ParallelModel):
         super().__init__(module, Accelerator(mixed_precision=mixed_precision))
         self.optimizer = self.accelerator.prepare(optimizer)
         if plan.world_size > 1:
-            # Only a mixture of experts, or a model with parts for images, leaves some adapters out of a pass.
-            may_skip = any("expert" in name for name in self.weights) or bool(module.model.config.sub_configs)
             # Every rank has loaded the frozen weights and the buffers itself, so only the adapter is broadcast.
-            self.module = DistributedDataParallel(module, init_sync=False, find_unused_parameters=may_skip)
+            self.module = DistributedDataParallel(
+                module, init_sync=False, find_unused_parameters=module.may_skip_weights
+            )
             self.module.broadcast_buffers = False
             for weight in self.weights.values():
                 dist.broadcast(weight.data, 0)

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,13 +33,10 @@ class Sharder:
 
     def finish(self, model: Any) -> None:
         """Shard what is trained outside the blocks. A pass needs the frozen embedding and head from end to end."""
-        frozen = {each for each in model.parameters() if not each.requires_grad and not isinstance(each, DTensor)}
-        self._shard(model, frozen)
+        outside_blocks = [weight for weight in model.parameters() if not isinstance(weight, DTensor)]
+        self._shard(model, {weight for weight in outside_blocks if not weight.requires_grad})
         # FSDP keeps these gathered until the backward pass, which an evaluation lacks.
         model.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else model.reshard())
-        # An expert that is a module of its own may get no token on some ranks.
-        if any(re.search(r"experts\.(expert_)?\d+$", name) for name, _ in model.named_modules()):
-            model.set_reduce_scatter_unused_params(True)
         self._group.barrier()  # the mesh's groups time out, where this one waits for a slow download
 
     def _shard(self, module: Any, left_whole: set[Any]) -> None:
@@ -52,6 +48,8 @@ class FsdpModel(ParallelModel):
 
     def __init__(self, module: Any, optimizer: Any, plan: Plan, mixed_precision: str, group: ProcessGroup) -> None:
         super().__init__(module, Accelerator(mixed_precision=mixed_precision))
+        if module.may_skip_weights:
+            module.model.set_reduce_scatter_unused_params(True)
         self._group, self._replicas = group, plan.world_size // plan.shards
         self._shards = {weight: torch.nn.Parameter(weight.detach().to_local()) for weight in self.weights.values()}
         for weights in optimizer.param_groups:

@@ -26,7 +26,7 @@ class ParallelModel(ABC):
     """A module and its optimizer, prepared for a strategy. All ranks must make the same calls."""
 
     def __init__(self, module: Any, accelerator: Accelerator) -> None:
-        """`module` runs a pass of its `model`. A strategy wraps it, and prepares the optimizer."""
+        """`module` runs a pass of its `model`, and says if a pass `may_skip_weights`. A strategy wraps it."""
         self.module, self.accelerator = module, accelerator
         self.optimizer: Any
         self.weights = {name: weight for name, weight in module.model.named_parameters() if weight.requires_grad}

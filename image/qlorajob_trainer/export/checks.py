@@ -64,7 +64,7 @@ class LossCheck:
 
     def _forward_pass(self, model: Any) -> ForwardPass:
         """Run the library's own layers, but spare the logits' memory in the way that passed the training's trial."""
-        plain = ForwardPass(model, self._setup.precision, "paired" if model.config.is_encoder_decoder else "padded")
+        plain = ForwardPass.plain(model, self._setup.precision, self._setup.processor)
         if FastPath.CHUNKED_LOSS in self._fast_paths:
             head = ChunkedHead.of(model, lambda: plain.run_model(plain.collate([])))
             return dataclasses.replace(plain, logits="chunked", chunked_head=head)

@@ -83,6 +83,8 @@ def _replace_attention(current: str, wanted: str, model: Any, patches: Patches) 
 def _require_packable(model: Any, trial: Trial) -> None:
     """Refuse packing for what a trial on short examples, without dropout, would not show."""
     config = model.config.get_text_config()
+    if trial.plain.processor:
+        raise Unsuitable("the data has images, for which a model makes masks and positions of its own")
     if model.config.is_encoder_decoder or not trial.uses_sdpa:
         raise Unsuitable("the model's attention cannot be replaced")
     if reason := why_not_packed(config.to_dict()):

@@ -9,6 +9,7 @@ import torch
 from qlorajob_trainer.data import collation
 from qlorajob_trainer.data.collation import Layout, MicroBatch
 from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.data.processor import ImageProcessor
 from qlorajob_trainer.kernels.head import ChunkedHead, supervised_rows
 from qlorajob_trainer.models.precision import ComputePrecision
 
@@ -22,10 +23,19 @@ class ForwardPass:
     layout: Layout
     logits: Literal["all", "supervised", "chunked"] = "all"
     chunked_head: ChunkedHead | None = None
+    processor: ImageProcessor | None = None
+    """It is set if the data has images."""
+
+    @classmethod
+    def plain(cls, model: Any, precision: ComputePrecision, processor: ImageProcessor | None) -> "ForwardPass":
+        return cls(model, precision, "paired" if model.config.is_encoder_decoder else "padded", processor=processor)
 
     def collate(self, examples: Sequence[Example]) -> MicroBatch:
-        """Collate examples into a micro-batch on the model's device."""
-        return collation.collate(examples, self.layout, self.model).to(self.model.device)
+        """Collate examples into a micro-batch on the model's device. Their images are read now."""
+        batch = collation.collate(examples, self.layout, self.model)
+        if self.processor and (images := [image for example in examples for image in example.images]):
+            batch.inputs.update(self.processor.inputs(images, batch.inputs["input_ids"]))
+        return batch.to(self.model.device)
 
     def run_model(self, batch: MicroBatch) -> torch.Tensor:
         with self.precision.autocast(self.model.device):

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from qlorajob_trainer.data.masks import Example
+from qlorajob_trainer.data.processor import ImageProcessor
 from qlorajob_trainer.kernels.forward import ForwardPass
 from qlorajob_trainer.models import adapter, shards
 from qlorajob_trainer.models.blocks import ActivationCheckpointing
@@ -50,6 +51,8 @@ class Outcome:
     """One tensor for each kind of weight, since A's are far smaller than B's."""
     leaks: bool
     """Whether the loss depends on the example that lies before the supervised one."""
+    skips_weights: bool = False
+    """Whether a trained weight got no gradient."""
 
     @property
     def is_finite(self) -> bool:
@@ -74,10 +77,17 @@ class _SdpaDetector(TorchFunctionMode):
 class Trial:
     """Two short examples, and the plain path's loss and gradients on them."""
 
-    def __init__(self, model: Any, precision: ComputePrecision, tokens: NDArray[np.int32], longest: int) -> None:
+    def __init__(
+        self,
+        model: Any,
+        precision: ComputePrecision,
+        tokens: NDArray[np.int32],
+        longest: int,
+        processor: ImageProcessor | None = None,
+    ) -> None:
         """Make the examples from any of the data's `tokens`. `longest` is the length of its longest example."""
         self._model, self.longest = model, longest
-        self.plain = ForwardPass(model, precision, "paired" if model.config.is_encoder_decoder else "padded")
+        self.plain = ForwardPass.plain(model, precision, processor)
         length = max(_FEWEST_TOKENS, min(longest, _TOKENS[self._model.device.type]))
         own, other = np.split(np.resize(tokens[: 2 * length], 2 * length), 2)
         # It begins as the supervised one does, and has nothing to learn.
@@ -133,7 +143,8 @@ class Trial:
             # Exactly zero, however a kernel rounds.
             neighbour = slice(_SHARED_TOKENS, len(self.examples[0].tokens))
             leaks = any(each.grad is not None and each.grad[0, neighbour].nan_to_num().any() for each in probes)
-            return Outcome(loss.item(), self._gradients(), leaks)
+            skips = any(weight.grad is None for weight in adapter.trainable(self._model).values())
+            return Outcome(loss.item(), self._gradients(), leaks, skips)
 
     def _gradients(self) -> list[Tensor]:
         kinds: dict[str, list[Tensor]] = {}

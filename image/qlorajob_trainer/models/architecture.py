@@ -40,6 +40,7 @@ def _auto_class(base: ModelInfo) -> Any:
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     is_text_only = any(name.endswith("ForCausalLM") for name in config.architectures or ())
+    is_text_only &= type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     if base.recipe > 1 and not is_text_only and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         return transformers.AutoModelForImageTextToText
     return transformers.AutoModelForCausalLM
@@ -64,6 +65,8 @@ def projections(model: Any, recipe: int) -> list[Projection]:
         if module in own and is_experts(module):
             found += _of_experts(path, module, recipe > 1)
         elif isinstance(module, torch.nn.Linear | Conv1D) and module is not model.get_output_embeddings():
+            if hasattr(module, "n_groups"):  # DeepSeek-V4 has several layers in one, which LoRA cannot follow
+                continue
             if recipe > 1 and (module not in own or _routes(model, path) or _is_read_by_mamba(model, path)):
                 continue
             is_plain = isinstance(module, Conv1D) or type(module) is torch.nn.Linear
@@ -93,9 +96,12 @@ def _of_experts(path: str, module: Any, quantised: bool) -> Iterator[Projection]
 
 
 def _routes(model: Any, path: str) -> bool:
-    parent, _, name = path.rpartition(".")
-    has_experts = any("expert" in child for child, _ in model.get_submodule(parent).named_children())
-    return "router" in path.split(".") or (name in _GATES and has_experts)
+    """Say whether a layer chooses experts, or the tokens of sparse attention. A `gate` must lie beside experts."""
+    parts = path.split(".")
+    parents = (model.get_submodule(".".join(parts[:at])) for at, part in enumerate(parts) if part in _GATES)
+    return bool({"router", "indexer"} & {*parts}) or any(
+        "expert" in child for each in parents for child, _ in each.named_children()
+    )
 
 
 def _is_read_by_mamba(model: Any, path: str) -> bool:

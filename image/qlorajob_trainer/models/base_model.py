@@ -79,10 +79,11 @@ def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE) -> ModelInfo:
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, message)
     if not plan.model_is_folder:
         folder = Path(cached_file(plan.model, "config.json", revision=commit)).parent
-    tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
-    # Some multimodal models have their template only in the processor's file.
-    if recipe > 1 and not tokenizer.chat_template and (path := fetch(plan.model, commit, folder, "chat_template.json")):
+    # A multimodal model's processor may have a template of its own, and only that one knows images.
+    has_processor = recipe > 1 and hasattr(config, "vision_config")
+    if has_processor and (path := fetch(plan.model, commit, folder, "chat_template.json")):
         tokenizer.chat_template = json.loads(path.read_bytes())["chat_template"]
+    tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
     if tokenizer.eos_token is None and not tokenizer.chat_template:
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")
     path = fetch(plan.model, commit, folder, "generation_config.json")

@@ -4,8 +4,9 @@ transformers' own loader leaves experts unquantised, and puts the whole model on
 """
 
 import dataclasses
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import bitsandbytes as bnb
@@ -151,6 +152,13 @@ class QuantizedModel:
                 layer.weight = bnb.nn.Int8Params(data, False, has_fp16_weights=False, CB=data, SCB=packed.state)
             else:
                 layer.weight.data = self.loader.dequantized(projection, packed).contiguous()
+
+    def fill_by_block(self, then: Callable[[Any], None]) -> None:
+        """Fill each block and hand it on, to be sharded before the next is read."""
+        for path, projections in itertools.groupby(self.layers, lambda each: each.block):
+            self.fill(projections)
+            if path:
+                then(self.model.get_submodule(path))
 
     def _empty_layer(self, projection: Projection) -> Any:
         original, settings = self.model.get_submodule(projection.module), self.loader.settings

@@ -50,10 +50,15 @@ class StoredWeights:
 
     def read(self, name: str) -> Tensor:
         """Return a weight on the host, in the dtype that it is stored in."""
-        weight, wanted = self.convert(self.sources[name], self.files.read)[name], self._weights[name].shape
+        try:
+            weight, wanted = self.convert(self.sources[name], self.files.read)[name], self._weights[name].shape
+        except RuntimeError as error:
+            if "size" not in str(error):
+                raise
+            raise _not_the_model(f"the files' parts of {name} do not fit together: {error}") from error
         if weight.shape != wanted:
-            problem = f"{name} has the shape {list(weight.shape)} in the files, and {list(wanted)} by config.json"
-            raise Diagnosed(Reason.INVALID_SPEC, f"spec.model.uri: {problem}")
+            shapes = f"{list(weight.shape)} in the files, and {list(wanted)} by config.json"
+            raise _not_the_model(f"{name} has the shape {shapes}")
         return weight
 
     def key_of(self, name: str) -> str:
@@ -110,3 +115,7 @@ class StoredWeights:
     def _unwrapped(self, name: str) -> str:
         """Drop the base model's prefix, which some files have and others lack."""
         return name.removeprefix(f"{self.skeleton.base_model_prefix}.")
+
+
+def _not_the_model(problem: str) -> Diagnosed:
+    return Diagnosed(Reason.INVALID_SPEC, f"spec.model.uri: {problem}")

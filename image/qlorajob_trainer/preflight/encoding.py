@@ -2,6 +2,7 @@
 
 from qlorajob.api.plan import Plan
 from qlorajob_trainer.data.encoder import Encoder
+from qlorajob_trainer.data.processor import ImageProcessor
 from qlorajob_trainer.models.base_model import ModelInfo
 
 
@@ -13,4 +14,11 @@ def encoder_for(plan: Plan, base: ModelInfo) -> Encoder:
         stop_tokens=base.stop_tokens,
         template_args=plan.chat_template_args,
         allow=plan.dataset.allow or (),
+        processor=processor_for(base),
     )
+
+
+def processor_for(base: ModelInfo) -> ImageProcessor | None:
+    if not (base.is_multimodal and hasattr(base.config, "vision_config")):
+        return None
+    return ImageProcessor(base.name, base.config, revision=base.revision, trust_remote_code=base.trust_remote_code)

@@ -1,5 +1,6 @@
 """Runs the checks, cheapest first, and returns all that they settle."""
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,14 @@ from qlorajob_supervisor.protocol.records import WarningsRecord
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.data.processor import ImageProcessor
 from qlorajob_trainer.distributed.group import ProcessGroup, join
 from qlorajob_trainer.models import base_model, precision
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.precision import ComputePrecision
 from qlorajob_trainer.preflight import checks
 from qlorajob_trainer.preflight.budget import MemoryBudget
-from qlorajob_trainer.preflight.encoding import encoder_for
+from qlorajob_trainer.preflight.encoding import encoder_for, processor_for
 from qlorajob_trainer.storage import publish
 from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import OutputWriter, open_store, recipe_in
@@ -50,6 +52,10 @@ class Setup:
     warnings: list[str]
     versions: dict[str, str]
     scratch: Path
+
+    @functools.cached_property
+    def processor(self) -> ImageProcessor | None:
+        return processor_for(self.base) if self.data.has_images else None
 
     def warn(self, *warnings: str) -> None:
         """Put warnings in the log and the report, and send all so far to the job's status."""
@@ -108,6 +114,9 @@ def _prepare_data(plan: Plan, base: ModelInfo, vocabulary: int, group: ProcessGr
     if data.summary.highest_token >= vocabulary:
         message = f"the data has the token {data.summary.highest_token}, and the model knows only {vocabulary}"
         raise channel.Diagnosed(Reason.INDEX_OUT_OF_RANGE, message)
+    if data.has_images and plan.strategy == "zero3":
+        message = "zero3 shards the vision tower, and a rank without an image would not help to gather it: use fsdp"
+        raise channel.Diagnosed(Reason.INVALID_SPEC, f"spec.distributed.strategy: {message}")
     return data
 
 

@@ -100,6 +100,8 @@ class Columns(Input):
     """The optional column with a system prompt."""
     tools: Name | None = None
     """The optional column with the tools that a chat may call."""
+    images: Name | None = None
+    """The optional column with an image or a list of images, each a path beside the data or a file's bytes."""
 
 
 class Dataset(Input):
@@ -125,6 +127,9 @@ class Dataset(Input):
     """The files' text encoding, by its Python name, such as `utf-8` or `cp1251`. By default it is detected."""
     split: Annotated[str, Field(max_length=64, pattern=r"^\w+$")] | None = None
     """Selects a folder's files by a word in their path. The default is `train`, or all but test and validation."""
+    max_image_pixels: Annotated[int, Field(ge=784, le=2**26)] | None = None
+    """A larger image is scaled down to this many pixels before the model's processor gets it. With Qwen's models that
+    bounds an image's tokens. If it is unset, only the processor's own limit applies."""
     eval_fraction: float = Field(default=0.05, ge=0, le=0.5)
     """The share of rows held out to measure the loss before and after. 0: no evaluation."""
     token_secret: SecretKey | None = None

@@ -14,8 +14,8 @@ from qlorajob.sizing.weights import Projection
 LOGIT_ROWS_AT_ONCE = {"cuda": 512, "cpu": 128}
 # How many blocks ZeRO-3 may fetch ahead or keep for reuse, beside the one that it computes.
 GATHERED_BLOCKS = 2
-# FSDP holds the block that it computes, the buffer that it came in, and the next block's buffer.
-FSDP_GATHERED_BLOCKS = 3
+# In the backward pass, FSDP holds the block that it computes and the one that it fetches.
+_FSDP_GATHERED_BLOCKS = 2
 # How many weights are quantised, and how many of a layer's experts' are dequantised, at a time.
 QUANTISED_AT_ONCE = {"cuda": 2**26, "cpu": 2**18}
 EXPERT_WEIGHTS_AT_ONCE = {"cuda": 2**29, "cpu": 2**24}
@@ -113,7 +113,7 @@ class Workload:
         if plan.strategy == "fsdp":
             shard = 0 if plan.offloads_weights and plan.device == "cuda" else projections // plan.shards
             whole = constants + others + shard
-            return whole + min(FSDP_GATHERED_BLOCKS, 2 * self.shape.layers) * block, whole + 2 * block
+            return whole + _FSDP_GATHERED_BLOCKS * block, whole + 2 * block
         whole = constants + others + projections
         if plan.strategy != "zero3":
             return whole, whole
@@ -125,11 +125,11 @@ class Workload:
 
     @cached_property
     def largest_product_bytes(self) -> int:
-        """What is dequantised for one product: a linear layer, twice over, or a few experts."""
+        """What is dequantised for one product: a linear layer, or a few experts."""
         if self.plan.quantization.bits == 16:
             return 0
         at_once = EXPERT_WEIGHTS_AT_ONCE[self.plan.device]
-        sizes = (min(each.size, at_once) if each.experts else 2 * each.size for each in self.block)
+        sizes = (min(each.size, at_once) if each.experts else each.size for each in self.block)
         return self.dtype_bytes * max(sizes)
 
 
@@ -157,7 +157,7 @@ def estimate(
         **({"Dequantised layers": dequantised_layers * work.dequantised_block_bytes} if dequantised_layers else {}),
         "Adapter, gradients and optimizer": _adapter_bytes(work, sum(in_a_pass.values())),
         **in_a_pass,
-        "Runtime": runtime + work.largest_product_bytes,
+        "Runtime": runtime,
     }
     # A weight is read into the host's memory in 16 bits, and experts are copied as they are stacked.
     read = 4 * max(each.size for each in work.block) if plan.device == "cpu" else 0
@@ -171,7 +171,8 @@ def _adapter_bytes(work: Workload, freed_after_a_pass: int) -> int:
     saving = max(0, 8 * count - freed_after_a_pass) if plan.device == "cpu" else 0
     if plan.strategy == "fsdp":
         shard = 0 if plan.offloads_weights and plan.device == "cuda" else (4 + 4 + moments) / plan.shards
-        return saving + int(count * (shard + 4 * (FSDP_GATHERED_BLOCKS + 2) / work.shape.layers))
+        gathered = 4 * 2 * _FSDP_GATHERED_BLOCKS / work.shape.layers  # with their gradients
+        return saving + int(count * (shard + gathered))
     if not plan.deepspeed:
         # The weight and its gradient, DDP's copy of that, and a linear layer's adapter in the compute dtype.
         cast = dtype_bytes if dtype_bytes < 4 and not work.adapts_experts else 0
@@ -186,11 +187,11 @@ def _pass_bytes(work: Workload, tokens: int, longest: int, checkpointed_layers: 
     # The block that is being recomputed holds its own input.
     inputs = dtype_bytes * shape.hidden * min(checkpointed_layers, shape.layers - 1)
     layers = kept * (shape.layers - checkpointed_layers) + inputs
-    feed_forward = dtype_bytes * (3 * work.wide + work.routed * shape.hidden)
-    gradients = max(feed_forward, 8 * shape.heads * longest if work.paths.keeps_scores else 0)
-    slack = _ALLOCATOR_SLACK[plan.device]
-    backward = int(slack * tokens * (gradients + (kept if checkpointed_layers == shape.layers else 0)))
-    logits = _logit_bytes(work, tokens)
+    feed_forward = tokens * dtype_bytes * (3 * work.wide + work.routed * shape.hidden) + work.largest_product_bytes
+    scores = tokens * shape.heads * longest * 2 * (4 if shape.has_fp32_softmax else dtype_bytes)
+    gradients, slack = max(feed_forward, scores * work.paths.keeps_scores), _ALLOCATOR_SLACK[plan.device]
+    backward = int(slack * (gradients + (tokens * kept if checkpointed_layers == shape.layers else 0)))
+    logits = _logit_bytes(work, tokens) + tokens * shape.hidden * (4 + 2 * dtype_bytes)  # with what the last norm keeps
     # On the CPU, logits may be too large for the heap, and then cannot reuse what a backward pass has freed in it.
     passing = logits + backward if plan.device == "cpu" else max(logits, backward)
     return {"Activations": int(slack * tokens * layers), "Logits, or one layer's backward pass": passing}
@@ -203,7 +204,7 @@ def kept_bytes(work: Workload, longest: int) -> int:
     # Queries, keys and values, each with all heads, and the output. Only flash attention's needs no second copy.
     attention = dtype_bytes * shape.query_width * (4 if paths.flash_attention else 5)
     if paths.keeps_scores:
-        attention += shape.heads * longest * (4 + 2 * dtype_bytes)
+        attention += shape.heads * longest * (4 * shape.has_fp32_softmax + 2 * dtype_bytes)
     elif not paths.flash_attention and (shape.window or longest) < longest:
         attention += dtype_bytes * longest  # the window's mask
     feed_forward = dtype_bytes * work.wide * (3 if paths.fused_activations and not work.routed else 4)

@@ -46,6 +46,7 @@ class ModelShape:
     caps_logits: bool
     keeps_scores: bool
     """Whether each attention score stays in memory, as no fused kernel can do this model's attention."""
+    has_fp32_softmax: bool
     can_pack: bool
 
     @property
@@ -60,7 +61,7 @@ class ModelShape:
             raise UnknownShape("the model has no numbered blocks")
         # Capped scores, attention sinks and T5's position bias.
         keeps_scores = any(map(settings.get, ("attn_logit_softcapping", "is_encoder_decoder")))
-        keeps_scores |= settings.get("model_type") == "gpt_oss"
+        keeps_scores |= (is_gpt_oss := settings.get("model_type") == "gpt_oss")
         is_llama_4 = settings.get("model_type") == "llama4_text"  # it runs every expert on every token
         return cls(
             hidden=settings.hidden,
@@ -73,6 +74,7 @@ class ModelShape:
             window=settings.number("sliding_window", default=0) or None,
             caps_logits=bool(settings.get("final_logit_softcapping")),
             keeps_scores=keeps_scores,
+            has_fp32_softmax=not is_gpt_oss,
             can_pack=not keeps_scores and not why_not_packed(settings),
             weights=weights or formulas.weights_of(config),
         )

@@ -19,6 +19,7 @@ PARTS = {
     "fast-paths": "fast_paths.each_against_plain",
     "training": "suites.training",
     "speed-8b": "speed.with_checkpointing",
+    "experts": "speed.of_experts",
     "faults": "suites.faults",
     "profile": "profile.one_step",
     "speed-8b-default": "speed.large_by_default",

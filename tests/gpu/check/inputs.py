@@ -1,12 +1,10 @@
 """Random weights in real models' shapes, and rows of ordinary lengths. A rehearsal has both at toy size."""
 
-import itertools
 import json
 
 import numpy as np
 import torch
 import transformers
-from safetensors.torch import save_file
 
 from qlorajob_trainer.data.masks import Example
 from tests.support import jobs, models, shapes
@@ -20,32 +18,22 @@ _TOY = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
 }
-_SIZES = {"8b": shapes.LLAMA_8B, "1b": shapes.LLAMA_1B}
-_TOY_LAYERS = {"8b": 3, "1b": 1}
+# The experts are a quarter of Qwen3-30B-A3B's blocks, as all would take 57 GiB of disk.
+_SIZES = {"8b": shapes.LLAMA_8B, "1b": shapes.LLAMA_1B, "experts": shapes.QWEN3_30B | {"num_hidden_layers": 12}}
+_TOY_CHANGES = {
+    "8b": {"num_hidden_layers": 3},
+    "1b": {"num_hidden_layers": 1},
+    "experts": {"num_hidden_layers": 2, "num_experts": 16, "moe_intermediate_size": 64, "head_dim": 16},
+}
 MEAN_LENGTH, LONGEST = (250, 2048) if ON_GPU else (16, 64)
 
 
 def model_folder(name, work):
-    """It is written a block at a time, so that neither the host nor the GPU need hold it in 16 bits."""
     folder = work / name
-    if (folder / "config.json").exists():
-        return folder
-    sizes = _SIZES[name] | ({} if ON_GPU else _TOY | {"num_hidden_layers": _TOY_LAYERS[name]})
-    config = transformers.LlamaConfig(**sizes, max_position_embeddings=8192, dtype="bfloat16")
-    with torch.device("meta"):
-        skeleton = transformers.LlamaForCausalLM(config)
-    models.tiny_tokenizer().save_pretrained(folder)
-    generator, files = torch.Generator(DEVICE).manual_seed(0), {}
-    for block, weights in itertools.groupby(skeleton.named_parameters(), lambda pair: pair[0].split(".")[:3]):
-        shard = {key: torch.ones(weight.shape, dtype=torch.bfloat16, device=DEVICE) for key, weight in weights}
-        for weight in (each for each in shard.values() if each.ndim > 1):
-            weight.normal_(std=config.initializer_range, generator=generator)
-        save_file(shard, folder / (file := f"{'-'.join(block)}.safetensors"), {"format": "pt"})
-        files |= dict.fromkeys(shard, file)
-    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
-    config.save_pretrained(folder)  # last: it marks the folder as whole
-    del shard, weight
-    torch.cuda.empty_cache()
+    if not (folder / "config.json").exists():
+        sizes = {"model_type": "llama"} | _SIZES[name] | ({} if ON_GPU else _TOY | _TOY_CHANGES[name])
+        models.write_in_blocks(transformers.AutoConfig.for_model(**sizes, max_position_embeddings=8192), folder, DEVICE)
+        torch.cuda.empty_cache()
     return folder
 
 

@@ -44,13 +44,30 @@ def on_every_gpu(options):
         yield "skipped", "this host has one GPU"
         return
     reports = []
-    for ranks, strategy in ((1, "ddp"), (count, "ddp"), (count, "zero3")):
+    for ranks, strategy in ((1, "ddp"), (count, "ddp"), (count, "zero3"), (count, "fsdp")):
         split = {"gpusPerPod" if ON_GPU else "processesPerPod": ranks, "strategy": strategy}
         reports.append(_run(options, "8b", "qlorajob", {"batchSize": BATCH * ranks}, **split))
         speed_up = reports[-1]["medianTokensPerSecond"] / reports[0]["medianTokensPerSecond"]
         yield f"{strategy} on {ranks}", _figures(reports[-1]) | {"speedUp": round(speed_up, 2)}
         _require_fast_paths(reports[-1])
-    assert reports[2]["losses"] == pytest.approx(reports[1]["losses"], rel=LOSS_TOLERANCE)
+    for sharded in reports[2:]:
+        assert sharded["losses"] == pytest.approx(reports[1]["losses"], rel=LOSS_TOLERANCE)
+
+
+def of_experts(options):
+    """A mixture of experts in 4 bits: whole, then offloaded by FSDP, and beside those in 16 bits."""
+    offloaded, reports = {"strategy": "fsdp", "offload": "all"}, []
+    for name, bits, distributed in (("4 bits", 4, {}), ("4 bits, offloaded", 4, offloaded), ("16 bits", 16, {})):
+        reports.append(report := _run(options, "experts", "qlorajob", {}, bits, **distributed))
+        ratio = round(report["estimatedMemoryBytes"] / report["peakMemoryBytes"], 2)
+        yield name, _figures(report) | {"quantisedShare": report["quantisedShare"], "estimateOverPeak": ratio}
+    for report in reports:
+        assert expected.for_experts(PRECISION, report["bits"]) <= set(report["optimisations"]), report[
+            "optimisationsDropped"
+        ]
+    assert reports[0]["quantisedShare"] > 0.8
+    assert reports[1]["losses"] == pytest.approx(reports[0]["losses"], rel=LOSS_TOLERANCE)
+    assert reports[2]["losses"] == pytest.approx(reports[0]["losses"], rel=0.1)
 
 
 def _beside_trl(options, model, checkpointing):
@@ -80,7 +97,7 @@ def _beside_trl(options, model, checkpointing):
     assert best or all("out of memory" in each for each in failures), "TRL did not run, so nothing was compared"
 
 
-def _run(options, model, trainer, settings, **distributed):
+def _run(options, model, trainer, settings, bits=4, **distributed):
     training = {"maxSteps": STEPS, "batchSize": BATCH, "maxLength": inputs.LONGEST, "precision": PRECISION} | settings
     with tempfile.TemporaryDirectory(dir=options.work) as name:
         job = jobs.manifest(
@@ -90,6 +107,7 @@ def _run(options, model, trainer, settings, **distributed):
                 "evalFraction": 0.0,
             },
             output={"uri": f"file://{name}/out"},
+            quantization={"bits": bits},
             training={key: value for key, value in training.items() if value is not None},
             distributed={"gpusPerPod": int(ON_GPU)} | distributed,
             failurePolicy={"maxRetries": 0, "remediate": False},  # a wrong estimate must show
