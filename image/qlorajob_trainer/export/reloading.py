@@ -54,6 +54,7 @@ class StreamedModel:
         outputs = forward(*inputs, **named)
         for parameter in weights.values():
             parameter.data = self.loader.placeholder(parameter.shape)
+        heap.trim()
         return outputs
 
 

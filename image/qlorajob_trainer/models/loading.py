@@ -19,7 +19,7 @@ from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Quantization
 from qlorajob.sizing.weights import Projection
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models import architecture, experts, quantization, shards
+from qlorajob_trainer.models import architecture, experts, heap, quantization, shards
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.quantization import Quantized
 from qlorajob_trainer.models.stored import StoredWeights
@@ -158,7 +158,10 @@ class QuantizedModel:
         for path, projections in itertools.groupby(self.layers, lambda each: each.block):
             self.fill(projections)
             if path:
-                then(self.model.get_submodule(path))
+                then(block := self.model.get_submodule(path))
+                if self._device.type == "cpu":
+                    heap.trim_after(block)
+            heap.trim()
 
     def _empty_layer(self, projection: Projection) -> Any:
         original, settings = self.model.get_submodule(projection.module), self.loader.settings
