@@ -9,7 +9,7 @@ spec:
   dataset: {uri: s3://data/support/}
   output: {uri: s3://adapters/spot}
   training: {batchSize: 128, checkpointEverySeconds: 600}
-  distributed: {pods: 2, gpusPerPod: 8, strategy: zero3, nccl: {infiniband: enabled}}
+  distributed: {pods: 2, gpusPerPod: 8, strategy: fsdp, nccl: {infiniband: enabled}}
   activeDeadlineSeconds: 172800
   ttlSecondsAfterFinished: 86400
   pod:

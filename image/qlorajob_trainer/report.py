@@ -5,7 +5,7 @@ import resource
 import torch
 
 from qlorajob.api.report import Choices, ExportChecks, LayerCounts, Report
-from qlorajob_trainer.models.loading import QuantizedModel
+from qlorajob_trainer.models.quantized_model import QuantizedModel
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.progress import ProgressMeter
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from qlorajob.api.report import Choices, LayerCounts
+from qlorajob.api.report import Choices
 from qlorajob.api.status import DroppedOptimisation
 from qlorajob_trainer import optimizers
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
@@ -19,8 +19,8 @@ from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.kernels.selection import FastPathSelection
 from qlorajob_trainer.kernels.trial import Trial
-from qlorajob_trainer.models import adapter, blocks, experts, targets, token_rows
-from qlorajob_trainer.models.loading import QuantizedModel
+from qlorajob_trainer.models import adapter, blocks, census, experts, token_rows
+from qlorajob_trainer.models.quantized_model import QuantizedModel
 from qlorajob_trainer.models.token_rows import TokenRows
 from qlorajob_trainer.preflight.setup import Setup
 
@@ -41,7 +41,9 @@ class ModelRunner(torch.nn.Module):
         if plan.strategy == "fsdp":
             loaded.fill_by_block((sharder := Sharder(plan, setup.group)).shard)
             sharder.finish(self.model)
-        self.counts = _count_layers(setup, loaded, self.model)
+        self.counts = census.layer_counts(loaded, self.model)
+        setup.group.log(census.described(self.counts))
+        setup.warn(*census.warnings(loaded))
         self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
         trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest, setup.processor)
         selection = FastPathSelection(trial, setup.group)
@@ -91,31 +93,6 @@ class ModelRunner(torch.nn.Module):
 
         fused = [*linear4bit.fused_layers(self), *(outer for outer, _ in experts.layers(self))]
         return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), fused)
-
-
-def _count_layers(setup: Setup, loaded: QuantizedModel, adapted: Any) -> LayerCounts:
-    """Say what was quantised and what got an adapter, and warn of what a user would not expect."""
-    loader, skeleton = loaded.loader, loaded.loader.stored.skeleton
-    quantised = [each for each in loaded.layers if each.quantised and loader.settings.bits < 16]
-    counts = LayerCounts(
-        quantised_share=round(sum(each.size for each in quantised) / skeleton.num_parameters(), 4),
-        quantised_layers=targets.summary(each.name for each in quantised),
-        adapted_layers=targets.summary(adapter.layer_names(adapted)),
-        trained_parameters=adapter.size(adapted),
-    )
-    kinds = [
-        ", ".join(f"{n} {kind}" for kind, n in (each or {}).items())
-        for each in (counts.quantised_layers, counts.adapted_layers)
-    ]
-    setup.group.log(f"{counts.quantised_share:.1%} of the parameters are quantised: {kinds[0] or 'no layer'}")
-    setup.group.log(f"the adapter has {counts.trained_parameters:,} parameters, on {kinds[1]}")
-    if loader.absent:
-        setup.warn(f"The model's files lack {listed(loader.absent, 3)}, so those weights were drawn at random.")
-    packed = {each.weight for each in quantised}
-    left = (name for name, each in skeleton.named_parameters() if each.ndim > 1 and name not in packed)
-    if quantised and (name := next((name for name in left if re.search(r"\bexperts\.(?!.*bias)", name)), None)):
-        setup.warn(f"This model's experts, such as {name}, are not quantised.")
-    return counts
 
 
 def _rows_to_train(setup: Setup, model: Any, resumed: TokenRows | None) -> TokenRows:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support import jobs, models
+from tests.support import jobs, models, pictures
 from tests.support.cluster import eventually
 
 
@@ -27,6 +27,24 @@ def test_two_pods_give_one_processs_losses_and_an_output_that_outlives_them(
     assert (report["worldSize"], report["evalLossAfter"]) == (2, status["result"]["evalLossAfter"])
     assert report["losses"] == pytest.approx(undisturbed(), abs=1e-3)
     assert models.adapter_changes_logits(tiny_model, cluster.volume / launcher / "adapter")
+
+
+def test_two_pods_shard_a_vision_model_and_give_one_processs_losses(cluster, training, tmp_path):
+    model, rows = pictures.write_model("Qwen3.5", tmp_path / "vision"), pictures.write_rows(tmp_path / "pictures")
+    settings = {"epochs": None, "maxSteps": 4, "batchSize": 8}
+    places = {"model": {"uri": cluster.add_to_volume(model)}, "dataset": {"uri": cluster.add_to_volume(rows)}}
+    cluster.apply(training("vision", distributed={"pods": 2, "strategy": "fsdp"}, training=settings, **places))
+    jobs.run(
+        jobs.tiny_training("alone", *(f"file://{each}" for each in (model, rows, tmp_path / "out")), training=settings),
+        tmp_path,
+    )
+    status = cluster.finished("vision")
+    assert (status["phase"], status["attempt"]) == ("Succeeded", 1), status
+    report = jobs.report_in(cluster.volume / "vision")
+    assert (report["shardRanks"], report["losses"]) == (
+        2,
+        pytest.approx(jobs.report_in(tmp_path / "out")["losses"], abs=1e-3),
+    )
 
 
 def test_each_warning_about_the_data_is_in_the_log_an_event_the_status_and_the_report(cluster, training, tmp_path):

@@ -105,3 +105,15 @@ def test_a_family_trains_as_in_a_plain_loop_and_its_results_load(training, ticke
     assert shapes_in(out / "merged") == shapes_in(base)
     assert merged(input_ids=tokens).logits.allclose(adapted(input_ids=tokens).logits, atol=1e-4)
     assert report["exportChecks"]["mergedLoss"] == pytest.approx(report["evalLossAfter"], rel=1e-4)
+
+
+def test_the_docs_table_of_families_is_this_one():
+    lines = ["| Family | Class | Quantised, and adapted by `all-linear` | Packed |", "|---|---|---|---|"]
+    for family, (layers, fast_paths) in TABLE.items():
+        names = layers.replace(LLAMA, "the seven").replace(ATTENTION, "attention").replace(EXPERTS, "experts")
+        names = re.sub(r"\w+_\w+", r"`\g<0>`", names).replace(" ", ", ").replace("the, ", "the ")
+        packed = "yes" if "packing" in fast_paths else "no"
+        lines.append(f"| {family} | `{families.FAMILIES[family][0]}` | {names} | {packed} |")
+    table = "\n".join(lines)
+    assert TABLE.keys() == families.FAMILIES.keys()
+    assert f"\n{table}\n\n" in (jobs.ROOT / "docs/models.md").read_text(), f"docs/models.md needs:\n{table}"

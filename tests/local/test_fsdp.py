@@ -1,9 +1,13 @@
 """FSDP2, in real processes."""
 
+import json
 import shutil
 
 import pytest
 
+from qlorajob.planning import advice
+from qlorajob.planning.validation import validate
+from qlorajob.sizing.shape import ModelShape
 from tests.support import families, jobs, models
 
 SHORT = {"epochs": None, "maxSteps": 4, "batchSize": 7, "microBatchSize": 2, "checkpointEverySteps": 2}
@@ -65,8 +69,20 @@ CHECKPOINTED = {"gradientCheckpointing": "always", "maxGradNorm": 0.01, "weightD
         long("Llama", TWO | {"strategy": "auto"}, {}, None, 1e-4),
         ("gpt-oss", TWO | {"strategy": "zero3"}, {"training": CHECKPOINTED}, None, 1e-4),
         long("Qwen3-MoE", TWO | {"strategy": "zero2"}, {"quantization": {"bits": 8}}, None, 3e-2),
+        long("Mixtral", TWO | {"strategy": "zero3"}, {"quantization": {"bits": 16}}, None, 1e-4),
     ],
-    ids=["two replicas", "offloaded", "uneven shards", "16 bits", "bf16", "one rank", "auto", "zero3", "8 bits"],
+    ids=[
+        "two replicas",
+        "offloaded",
+        "uneven shards",
+        "16 bits",
+        "bf16",
+        "one rank",
+        "auto",
+        "zero3",
+        "8 bits",
+        "zero3 in 16",
+    ],
 )
 def test_other_layouts_and_settings_give_ddps_losses(training, tmp_path, family, distributed, spec, shards, tolerance):
     model = families.write(family, tmp_path / "model")
@@ -76,3 +92,30 @@ def test_other_layouts_and_settings_give_ddps_losses(training, tmp_path, family,
     assert found["strategy"] == ("fsdp" if shards else distributed["strategy"].replace("auto", "ddp"))
     adapters = (models.logits_of(model, tmp_path / name / "adapter") for name in ("other", "ddp"))
     assert tolerance > 1e-4 or next(adapters).allclose(next(adapters), atol=1e-2)
+
+
+# Python runs this in each of the job's processes, and the ranks then believe that their pod has that much memory.
+LITTLE_MEMORY = """
+import psutil
+real = psutil.virtual_memory
+psutil.virtual_memory = lambda: real()._replace(available={} - psutil.Process().memory_info().rss)
+"""
+
+
+@pytest.mark.long
+def test_auto_shards_a_model_that_one_rank_has_no_room_for(training, tmp_path):
+    model = models.write_tiny_model(tmp_path / "model", num_hidden_layers=8)
+    settings = SHORT | {"maxSteps": 1, "batchSize": 2, "maxLength": 48, "gradientCheckpointing": "always"}
+    job = training(tmp_path / "out", model={"uri": f"file://{model}"}, lora={"rank": 1024}, training=settings)
+    shape = ModelShape.of(json.loads((model / "config.json").read_text()))
+    specs = (
+        validate(jobs.merged(job, {"spec": {"distributed": TWO | {"strategy": each}}})).spec for each in ("fsdp", "ddp")
+    )
+    between = sum(advice.fit(spec, shape, 2**40).estimate.peak for spec in specs) / 2
+    (tmp_path / "sitecustomize.py").write_text(LITTLE_MEMORY.format(int(2 * between / 0.9)))
+    changes = {
+        "distributed": TWO | {"strategy": "auto"},
+        "pod": {"env": [{"name": "PYTHONPATH", "value": str(tmp_path)}]},
+    }
+    assert jobs.run(jobs.merged(job, {"spec": changes}), tmp_path, warm=False)["phase"] == "Succeeded"
+    assert jobs.report_in(tmp_path / "out")["strategy"] == "fsdp"

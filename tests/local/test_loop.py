@@ -130,8 +130,10 @@ def test_a_stop_saves_the_step_and_dropout_resumes_exactly(train, tmp_path, monk
     assert train(**spec).losses == undisturbed.losses
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "adamw8bit"])
-def test_a_step_that_fp16_skips_changes_neither_the_adapter_nor_the_schedule(train, tmp_path, monkeypatch, optimizer):
+@pytest.mark.parametrize(("optimizer", "strategy"), [("adamw", "ddp"), ("adamw8bit", "ddp"), ("adamw", "fsdp")])
+def test_a_step_that_fp16_skips_changes_neither_the_adapter_nor_the_schedule(
+    train, tmp_path, monkeypatch, optimizer, strategy
+):
     """accelerate scales the loss only on a GPU, so the test gives it torch's scaler for the CPU."""
 
     class Scaling(ddp.Accelerator):
@@ -145,10 +147,11 @@ def test_a_step_that_fp16_skips_changes_neither_the_adapter_nor_the_schedule(tra
         return summed_loss(self, log_probs, batch)
 
     rates, summed_loss = [], Sft.summed_loss
-    monkeypatch.setattr(ddp, "Accelerator", Scaling)
+    monkeypatch.setattr(f"qlorajob_trainer.distributed.{strategy}.Accelerator", Scaling)
     monkeypatch.setattr(Sft, "summed_loss", overflowing)
     monkeypatch.setattr(Trackers, "log", lambda _, step, loss, norm, rate, epoch: rates.append(rate))
-    train("fp16", training=SHORT | {"optimizer": optimizer, "checkpointEverySteps": 1, "keepCheckpoints": 4})
+    settings = SHORT | {"optimizer": optimizer, "checkpointEverySteps": 1, "keepCheckpoints": 4}
+    train("fp16", training=settings, distributed={"strategy": strategy})
     assert rates == pytest.approx([0.01, 0.0075, 0.0075, 0.005])
     folders = [tmp_path / f"checkpoints/step-{step}" for step in (1, 2, 3)]
     first, skipped, third = ((folder / adapter.WEIGHTS_FILE).read_bytes() for folder in folders)
@@ -168,6 +171,7 @@ def test_ddp_broadcasts_only_the_adapter(lone_rank, tiny_model, monkeypatch, rec
     monkeypatch.setattr(dist, "_broadcast_coalesced", lambda _, tensors, *__: sent.extend(tensors))
     monkeypatch.setattr(dist, "broadcast", lambda tensor, _: sent.append(tensor))
     plan, module = in_process.plan_of(distributed={"pods": 2}), torch.nn.Sequential(OrderedDict(model=adapted))
+    module.may_skip_weights = False
     recwarn.clear()
     wrapped = ddp.DdpModel(module, optimizers.build(adapted, plan.training), plan, "no").module
     wrapped(torch.ones(1, 4, dtype=torch.long))

@@ -85,7 +85,10 @@ def test_eight_bits(training, one_process, tmp_path, distributed):
 
 
 @pytest.mark.long
-def test_a_model_that_is_stored_quantised_is_sharded_like_any_other(training, tiny_model, one_process, tmp_path):
+@pytest.mark.parametrize("strategy", ["zero3", "fsdp"])
+def test_a_model_that_is_stored_quantised_is_sharded_like_any_other(
+    training, tiny_model, one_process, tmp_path, strategy
+):
     nf4 = transformers.BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
@@ -97,15 +100,18 @@ def test_a_model_that_is_stored_quantised_is_sharded_like_any_other(training, ti
     )
     models.tiny_tokenizer().save_pretrained(tmp_path / "nf4")
     job = training(
-        tmp_path / "out", model={"uri": f"file://{tmp_path}/nf4"}, distributed={"pods": 2, "strategy": "zero3"}
+        tmp_path / "out", model={"uri": f"file://{tmp_path}/nf4"}, distributed={"pods": 2, "strategy": strategy}
     )
     assert learns(job, tmp_path)["losses"] == pytest.approx(jobs.report_in(one_process)["losses"], abs=1e-3)
 
 
 @pytest.mark.long
-def test_an_encoder_decoder_gives_the_same_losses_on_two_ranks(training, tiny_t5, tmp_path):
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_an_encoder_decoder_gives_the_same_losses_on_two_ranks(training, tiny_t5, tmp_path, strategy):
     t5 = {"uri": f"file://{tiny_t5}"}
     alone = learns(training(tmp_path / "out", model=t5), tmp_path)
     shutil.rmtree(tmp_path / "out")
-    job = training(tmp_path / "out", model=t5, distributed={"pods": 2}, training={"microBatchSize": 8})
+    job = training(
+        tmp_path / "out", model=t5, distributed={"pods": 2, "strategy": strategy}, training={"microBatchSize": 8}
+    )
     assert learns(job, tmp_path)["losses"] == pytest.approx(alone["losses"], abs=1e-3)

@@ -58,10 +58,11 @@ def test_untrained_markers_are_trained_and_the_model_stops(teaching, tmp_path, t
     assert json.loads((output / "merged/generation_config.json").read_text())["eos_token_id"] == [END, 20]
 
     losses = jobs.report_in(output)["losses"]
-    jobs.rewind(output, 30)
-    sharded = {"strategy": "zero3", "processesPerPod": 2}
-    assert jobs.run(teaching(model, distributed=sharded), tmp_path)["attempts"][0]["fromStep"] == 30
-    assert jobs.report_in(output)["losses"] == pytest.approx(losses, abs=1e-3)
+    for strategy in ("zero3", "fsdp"):
+        jobs.rewind(output, 30)
+        sharded = {"strategy": strategy, "processesPerPod": 2}
+        assert jobs.run(teaching(model, distributed=sharded), tmp_path)["attempts"][0]["fromStep"] == 30
+        assert jobs.report_in(output)["losses"] == pytest.approx(losses, abs=1e-3)
 
 
 def test_a_marker_that_is_no_token_gives_way_to_the_models_own_end(teaching, tiny_model, tmp_path):

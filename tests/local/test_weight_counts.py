@@ -24,9 +24,10 @@ from qlorajob_trainer.distributed.fsdp import Sharder
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.kernels import attention, grouped, head, linear4bit
 from qlorajob_trainer.kernels.forward import ForwardPass
-from qlorajob_trainer.models import adapter, architecture, blocks, census, experts, loading, precision, shards, stored
+from qlorajob_trainer.models import adapter, architecture, blocks, census, experts, precision, shards, stored
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.patches import Patches
+from qlorajob_trainer.models.quantized_model import QuantizedModel
 from tests.support import families, in_process, shapes
 
 SEVEN = [*ATTENTION, "gate_proj", "up_proj", "down_proj"]
@@ -135,7 +136,7 @@ def peak_of_two_steps(config, plan, group, implementation):
     sharder = Sharder(plan, group) if plan.strategy == "fsdp" else None
     bnb.functional.quantize_blockwise(torch.ones(256))  # it makes a table at its first call, from real numbers
     with mode, PeakBytes() as watcher:
-        loaded = loading.QuantizedModel(plan, base, torch.bfloat16, in_process.CPU)
+        loaded = QuantizedModel(plan, base, torch.bfloat16, in_process.CPU)
         adapted = adapter.add(loaded.model, plan, base).train()
         loaded.fill_by_block(sharder.shard if sharder else lambda _: None)
         if sharder:

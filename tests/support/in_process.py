@@ -13,7 +13,8 @@ from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.kernels.selection import FastPathSelection
 from qlorajob_trainer.kernels.trial import Trial
-from qlorajob_trainer.models import adapter, base_model, loading, precision
+from qlorajob_trainer.models import adapter, base_model, precision
+from qlorajob_trainer.models.quantized_model import QuantizedModel
 from tests.support import jobs, models
 
 PRECISIONS = {each.dtype: each for each in precision.BY_NAME.values()}
@@ -53,7 +54,7 @@ def lone_rank(device=CPU):
 
 
 def quantized(plan, base, dtype=torch.float32, device=CPU):
-    loaded = loading.QuantizedModel(plan, base, dtype, device)
+    loaded = QuantizedModel(plan, base, dtype, device)
     loaded.fill(loaded.layers)
     return loaded.model
 

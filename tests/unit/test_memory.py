@@ -117,7 +117,7 @@ def test_eager_attention_is_expected_from_the_config_and_grows_with_the_square_o
         (LLAMA_3_70B, {"distributed": {"strategy": "fsdp"}}, "24Gi", 1, "if you set spec.distributed.offload to all."),
         (QWEN3_30B, ATTENTION_ALONE, "24Gi", 0, "30.5 billion parameters, 98% of them quantised"),
         (QWEN3_30B, {}, "24Gi", 1, "It fits without the experts' adapters"),
-        (QWEN3_30B, {}, "48Gi", 0, "the adapter has 642.5 million"),
+        (QWEN3_30B, {}, "48Gi", 0, "the adapter has 643 million"),
         (GPT_OSS_120B, ATTENTION_ALONE, "80Gi", 0, "It fits in 80 GiB"),
         (LLAMA_8B, {"quantization": {"bits": 16}}, "24Gi", 0, "0% of them quantised"),
         ({}, {}, "24Gi", 2, "config.json has no hidden_size"),

@@ -11,6 +11,7 @@ import torch
 from accelerate.utils import send_to_device
 from torch import Tensor
 
+from qlorajob_trainer.data.images import StoredImage
 from qlorajob_trainer.data.masks import Example
 
 Layout = Literal["packed", "padded", "paired"]
@@ -50,6 +51,7 @@ class MicroBatch(_Tensors):
     targets: Tensor
     """The token that each of those positions predicts."""
     lengths: list[int]
+    images: list[StoredImage]
 
 
 def collate(examples: Sequence[Example], layout: Layout, model: Any) -> MicroBatch:
@@ -59,7 +61,8 @@ def collate(examples: Sequence[Example], layout: Layout, model: Any) -> MicroBat
     if layout == "paired":
         inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(targets)
     positions = (targets.flatten() != _IGNORED).nonzero()[: None if examples else 0, 0]
-    return MicroBatch(inputs, positions, targets.flatten()[positions], [len(each.tokens) for each in filled])
+    lengths, images = [len(each.tokens) for each in filled], [image for each in examples for image in each.images]
+    return MicroBatch(inputs, positions, targets.flatten()[positions], lengths, images)
 
 
 def _padded(examples: Sequence[Example]) -> tuple[dict[str, Any], Tensor]:

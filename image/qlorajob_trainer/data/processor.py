@@ -30,10 +30,10 @@ class ImageProcessor:
         return str(self._processor.image_token)
 
     def inputs(self, images: Sequence[StoredImage], tokens: Tensor) -> dict[str, Tensor]:
-        """Return the model's further arguments for a micro-batch of these tokens, which has these images."""
-        found = self._process([image.read() for image in images])
+        """Return the model's further arguments for a micro-batch of these tokens and images, on its device."""
+        found = self._process([image.read() for image in images]).to(tokens.device)
         pixels = {name: value for name, value in found.items() if name not in ("input_ids", "attention_mask")}
-        types = torch.tensor(self._processor.create_mm_token_type_ids(tokens.tolist()))
+        types = torch.tensor(self._processor.create_mm_token_type_ids(tokens.tolist()), device=tokens.device)
         return {name: types if name in _TOKEN_TYPES else value for name, value in pixels.items()}
 
     def _text_for(self, size: tuple[int, int]) -> str:

@@ -31,15 +31,16 @@ class ForwardPass:
         return cls(model, precision, "paired" if model.config.is_encoder_decoder else "padded", processor=processor)
 
     def collate(self, examples: Sequence[Example]) -> MicroBatch:
-        """Collate examples into a micro-batch on the model's device. Their images are read now."""
-        batch = collation.collate(examples, self.layout, self.model)
-        if self.processor and (images := [image for example in examples for image in example.images]):
-            batch.inputs.update(self.processor.inputs(images, batch.inputs["input_ids"]))
-        return batch.to(self.model.device)
+        """Collate examples into a micro-batch on the model's device."""
+        return collation.collate(examples, self.layout, self.model).to(self.model.device)
 
     def run_model(self, batch: MicroBatch) -> torch.Tensor:
+        """Run a pass. Its images are read only now, as a whole step's pixels could take gigabytes."""
+        pixels = (
+            self.processor.inputs(batch.images, batch.inputs["input_ids"]) if self.processor and batch.images else {}
+        )
         with self.precision.autocast(self.model.device):
-            return self.model(**batch.inputs, use_cache=False).logits
+            return self.model(**batch.inputs, **pixels, use_cache=False).logits
 
     def log_probs(self, batch: MicroBatch) -> torch.Tensor:
         head = self.model.get_output_embeddings()

@@ -1,13 +1,18 @@
-"""Counts a model's weights from its real layers."""
+"""Counts a model's weights from its real layers, and says which of them were quantised and adapted."""
 
 import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
 from qlorajob.api.plan import Plan
+from qlorajob.api.report import LayerCounts
 from qlorajob.sizing.weights import Weights
-from qlorajob_trainer.models import adapter, architecture
+from qlorajob_trainer.models import adapter, architecture, targets
 from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.quantized_model import QuantizedModel
 
 
 def of(plan: Plan, base: ModelInfo) -> Weights:
@@ -19,3 +24,33 @@ def of(plan: Plan, base: ModelInfo) -> Weights:
     total, embedding = skeleton.num_parameters(), skeleton.get_input_embeddings().weight.numel()
     with torch.device("meta"):
         return Weights(blocks, total, embedding, adapter.size(adapter.add(skeleton, plan, base)))
+
+
+def layer_counts(loaded: QuantizedModel, adapted: Any) -> LayerCounts:
+    total = loaded.loader.stored.skeleton.num_parameters()
+    return LayerCounts(
+        quantised_share=round(sum(each.size for each in loaded.quantised) / total, 4),
+        quantised_layers=targets.summary(each.name for each in loaded.quantised),
+        adapted_layers=targets.summary(adapter.layer_names(adapted)),
+        trained_parameters=adapter.size(adapted),
+    )
+
+
+def described(counts: LayerCounts) -> str:
+    quantised, adapted = (
+        ", ".join(f"{number} {kind}" for kind, number in (layers or {}).items()) or "no layer"
+        for layers in (counts.quantised_layers, counts.adapted_layers)
+    )
+    share = f"{counts.quantised_share:.1%} of the parameters are quantised ({quantised})"
+    return f"{share}, and the adapter has {counts.trained_parameters:,} (on {adapted})"
+
+
+def warnings(loaded: QuantizedModel) -> Iterator[str]:
+    if absent := loaded.loader.absent:
+        others = f" and {len(absent) - 1:,} more" if absent[1:] else ""
+        yield f"The model's files lack {absent[0]}{others}, so those weights were drawn at random."
+    packed = {each.weight for each in loaded.quantised}
+    matrices = (name for name, each in loaded.loader.stored.skeleton.named_parameters() if each.ndim > 1)
+    left = (name for name in matrices if name not in packed and re.search(r"\bexperts\.(?!.*bias)", name))
+    if packed and (name := next(left, None)):
+        yield f"This model's experts, such as {name}, are not quantised."

@@ -10,7 +10,7 @@ import torch
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
-from qlorajob.sizing import fitting, memory
+from qlorajob.sizing import fitting, memory, placement
 from qlorajob.sizing.config import UnknownShape
 from qlorajob.sizing.passes import PassSizes
 from qlorajob.sizing.shape import ModelShape, short_rope_length
@@ -52,10 +52,10 @@ class MemoryBudget:
             shape = ModelShape.of(base.config.to_dict(), weights)
         except UnknownShape as error:
             print(f"qlorajob: the memory cannot be estimated, as {error}")
-            self._plan = fitting.placements(held, group.ranks_per_pod)[-1 if plan.strategy == "fsdp" else 0]
+            self._plan = placement.options(held, group.ranks_per_pod)[-1 if plan.strategy == "fsdp" else 0]
         else:
             hoped_for = memory.Workload(shape, held, dtype_bytes, memory.Paths.expected(shape, held, dtype_bytes))
-            self._work = fitting.placed(hoped_for, group.ranks_per_pod, self.longest, self._available)
+            self._work = placement.choose(hoped_for, group.ranks_per_pod, self.longest, self._available)
             self._plan = self._work.plan
         self.plan = self._plan.model_copy(update={"quantization": plan.quantization})
         """The plan with its strategy settled."""

@@ -53,12 +53,16 @@ def main(manifest_file: str, volume_flags: Sequence[str], gpu_memory: str) -> in
 def _facts(work: Workload, strategy: str) -> Iterator[str]:
     weights, plan = work.shape.weights, work.plan
     share = weights.quantised / weights.total if plan.quantization.bits < 16 else 0
-    sizes = f"{weights.total / 1e9:.3g} billion parameters, {share:.0%} of them quantised"
-    yield f"The model has {sizes}, and the adapter has {work.adapter_weights / 1e6:,.1f} million."
+    sizes = f"{_count(weights.total)} parameters, {share:.0%} of them quantised"
+    yield f"The model has {sizes}, and the adapter has {_count(work.adapter_weights)}."
     if strategy == "auto":
         yield f"The strategy auto chooses {plan.strategy}."
     if plan.strategy == "fsdp":
         yield f"Each copy of the model is sharded over {plan.shards} of the {plan.world_size} ranks."
+
+
+def _count(number: int) -> str:
+    return f"{number / 1e9:.3g} billion" if number >= 999.5e6 else f"{number / 1e6:.3g} million"
 
 
 def _bytes(gpu_memory: str) -> int:

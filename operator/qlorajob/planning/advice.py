@@ -7,7 +7,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.spec import Spec
 from qlorajob.planning import resolve
 from qlorajob.planning.checks import check
-from qlorajob.sizing import fitting, memory
+from qlorajob.sizing import fitting, memory, placement
 from qlorajob.sizing.shape import ModelShape
 from qlorajob.sizing.targets import ATTENTION
 
@@ -30,7 +30,7 @@ def workload(spec: Spec, shape: ModelShape, available: int) -> memory.Workload:
     precision = spec.training.precision
     dtype_bytes = 4 if precision == "fp32" or (precision == "auto" and plan.device == "cpu") else 2
     work = memory.Workload(shape, plan, dtype_bytes, memory.Paths.expected(shape, plan, dtype_bytes))
-    return fitting.placed(work, spec.distributed.ranks_per_pod, longest_example(spec, shape), available)
+    return placement.choose(work, spec.distributed.ranks_per_pod, longest_example(spec, shape), available)
 
 
 def longest_example(spec: Spec, shape: ModelShape) -> int:

@@ -6,7 +6,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
 from qlorajob.planning import pod_checks
 from qlorajob.planning.findings import Finding
-from qlorajob.sizing.fitting import why_not_sharded
+from qlorajob.sizing.placement import why_not_sharded
 
 
 def _sources_and_uris(spec: Spec) -> Iterator[Finding]:

@@ -1,11 +1,10 @@
-"""Chooses the fastest strategy, token budget, activation checkpointing and dequantised layers that fit a device."""
+"""Chooses the fastest token budget, activation checkpointing and dequantised layers that fit a device."""
 
 import bisect
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from qlorajob.api.plan import Plan
-from qlorajob.api.spec import Lora, Quantization, Training
 from qlorajob.sizing import memory
 
 # A pass with fewer tokens than the first uses a GPU poorly, and one with more than the second gains nothing.
@@ -51,43 +50,16 @@ def choose(work: memory.Workload, wanted: int, longest: int, available: int) -> 
     return Fit(tokens, layers, dequantised, memory.estimate(work, tokens, longest, layers, dequantised), fitting > 0)
 
 
-def placed(work: memory.Workload, ranks_per_pod: int, longest: int, available: int) -> memory.Workload:
-    """Settle the strategy `auto`, and FSDP's shards, as the fastest way that fits. If none does, take the smallest."""
-    candidates = [replace(work, plan=plan) for plan in placements(work.plan, ranks_per_pod)]
-    fitting = (
-        each for each in candidates if _fits(each, longest, longest, _checkpointing_choices(each)[-1], available)
-    )
-    return next(fitting, candidates[-1])
-
-
-def placements(plan: Plan, ranks_per_pod: int) -> list[Plan]:
-    """List the ways to run a plan, fastest first: replicas, shards within a pod, and shards over more pods."""
-    if plan.strategy not in ("auto", "fsdp"):
-        return [plan]
-    world = plan.world_size
-    sizes = [size for size in range(ranks_per_pod, world + 1, ranks_per_pod) if size > 1 and world % size == 0]
-    sharded = [plan.model_copy(update={"strategy": "fsdp", "shard_ranks": size}) for size in sizes or [1]]
-    if plan.strategy == "fsdp" or plan.offloads_weights:
-        return sharded
-    can_shard = sizes and not why_not_sharded(plan.quantization, plan.lora, plan.training)
-    return [plan.model_copy(update={"strategy": "ddp"}), *(sharded if can_shard else ())]
-
-
-def why_not_sharded(quantization: Quantization, lora: Lora, training: Training) -> dict[str, str]:
-    """Return the fields that rule out sharding the weights, each with its reason."""
-    reasons = {
-        "quantization.bits": quantization.bits == 8 and "8-bit weights cannot be sharded: use 4, or the strategy zero2",
-        "lora.dora": lora.dora and "reads weights that are sharded away: turn it off, or use the strategy zero2",
-        "training.optimizer": training.optimizer != "adamw" and "must be adamw, whose state can be sharded",
-    }
-    return {field: reason for field, reason in reasons.items() if reason}
-
-
 def fewest_checkpointed_layers(work: memory.Workload, tokens: int, longest: int, available: int) -> int:
     """Return the fewest layers with which a pass fits, or the most that the plan allows if it never does."""
     choices = _checkpointing_choices(work)
     first = bisect.bisect_left(choices, True, key=lambda layers: _fits(work, tokens, longest, layers, available))
     return choices[min(first, len(choices) - 1)]
+
+
+def can_fit(work: memory.Workload, longest: int, available: int) -> bool:
+    """Say whether the smallest pass fits, with as many layers checkpointed as the plan allows."""
+    return _fits(work, longest, longest, _checkpointing_choices(work)[-1], available)
 
 
 def small_batch_warnings(plan: Plan, mean_length: float) -> list[str]:
