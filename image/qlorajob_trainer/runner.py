@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
+from qlorajob.api.reasons import Reason
 from qlorajob.api.report import Choices
 from qlorajob.api.status import DroppedOptimisation
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import optimizers
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.data.collation import MicroBatch
@@ -48,9 +50,7 @@ class ModelRunner(torch.nn.Module):
         trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest, setup.processor)
         selection = FastPathSelection(trial, setup.group)
         selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.strategy == "zero3")
-        # An adapted tower may get no image in a pass, and an expert that is a module of its own no token.
-        has_lone_experts = any(re.search(r"experts\.(expert_)?\d+\.", name) for name in adapter.trainable(self.model))
-        self.may_skip_weights = trial.expected.skips_weights or has_lone_experts
+        self.may_skip_weights = _may_skip_weights(setup, self.model, trial)
         sizes, self._splitter = setup.budget.choose(selection.paths)
         setup.group.log(str(sizes))
         self._pass, self._sizes, self._patches = selection.forward, sizes, selection.patches
@@ -93,6 +93,15 @@ class ModelRunner(torch.nn.Module):
 
         fused = [*linear4bit.fused_layers(self), *(outer for outer, _ in experts.layers(self))]
         return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), fused)
+
+
+def _may_skip_weights(setup: Setup, adapted: Any, trial: Trial) -> bool:
+    """An adapted tower may get no image in a pass, and an expert that is a module of its own no token."""
+    if trial.expected.skips_weights and setup.data.has_images and setup.plan.strategy == "fsdp":
+        problem = "fsdp cannot train layers that only images reach, as the ranks' passes would differ"
+        raise Diagnosed(Reason.INVALID_SPEC, f"spec.lora.targetModules: {problem}; leave them out, or use ddp")
+    has_lone_experts = any(re.search(r"experts\.(expert_)?\d+\.", name) for name in adapter.trainable(adapted))
+    return trial.expected.skips_weights or has_lone_experts
 
 
 def _rows_to_train(setup: Setup, model: Any, resumed: TokenRows | None) -> TokenRows:

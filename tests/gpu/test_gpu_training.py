@@ -109,7 +109,7 @@ def test_experts_learn_in_each_precision_what_they_do_in_fp32_and_merge(training
 
 @pytest.mark.parametrize("family", ["Gemma 3", "Qwen2.5-VL"])
 def test_a_model_learns_from_images(training, ranks, tmp_path, family):
-    """A model that saw no picture could only guess one of four colours, at a loss of over 0.2 for each token."""
+    """A model that saw no picture could only guess one of four colours, at a loss of about 0.6 for each token."""
     job = training(
         tmp_path / "out",
         model={"uri": f"file://{pictures.write_model(family, tmp_path / 'model')}"},

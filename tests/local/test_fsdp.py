@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import transformers
 
 from qlorajob.planning import advice
 from qlorajob.planning.validation import validate
@@ -92,6 +93,15 @@ def test_other_layouts_and_settings_give_ddps_losses(training, tmp_path, family,
     assert found["strategy"] == ("fsdp" if shards else distributed["strategy"].replace("auto", "ddp"))
     adapters = (models.logits_of(model, tmp_path / name / "adapter") for name in ("other", "ddp"))
     assert tolerance > 1e-4 or next(adapters).allclose(next(adapters), atol=1e-2)
+
+
+def test_a_fast_path_that_raises_in_the_middle_of_a_pass_leaves_the_shards_in_order(training, tmp_path):
+    """Doge makes an attention mask of its own, which packing finds out only inside the first block."""
+    transformers.DogeForCausalLM(transformers.DogeConfig(**families.TEXT)).save_pretrained(model := tmp_path / "model")
+    models.tiny_tokenizer().save_pretrained(model)
+    found = run(training, tmp_path, "fsdp", model, distributed=TWO, lora={"modulesToSave": ["lm_head"]})
+    assert "mask of its own" in found["optimisationsDropped"][-1]["reason"]
+    assert_alike(found, run(training, tmp_path, "ddp", model, lora={"modulesToSave": ["lm_head"]}))
 
 
 # Python runs this in each of the job's processes, and the ranks then believe that their pod has that much memory.

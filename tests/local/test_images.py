@@ -33,6 +33,11 @@ def data_uri(content):
     return f"data:image/png;base64,{base64.b64encode(content).decode()}"
 
 
+def in_16_bits():
+    Image.new("I;16", (56, 56), 9000).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
 def users_processor(family, folder):
     """transformers' own, but for its part for videos."""
     kind = transformers.PROCESSOR_MAPPING[families.published_class(family).config_class]
@@ -161,7 +166,7 @@ def test_an_image_is_never_cut_in_two(prepare):
     row = {"messages": [*chat("<image>", "red"), *chat("<image>", "blue")], "images": ["red.png", "blue.png"]}
     whole = prepare([row]).train[0]
     assert len(whole.images) == 2
-    first_end = int(whole.supervised.argmax()) + len("red") + 1
+    first_end = int(whole.supervised.argmax()) + len(["red", "<end>"])
     cut = prepare([row], training={"maxLength": first_end + 10}).train[0]
     assert (len(cut.tokens), len(cut.images)) == (first_end, 1)
 
@@ -173,6 +178,7 @@ def test_an_image_is_never_cut_in_two(prepare):
         (PLAIN | {"images": ["rows.jsonl"]}, {}, "is none of JPEG, PNG"),
         (PLAIN | {"images": [data_uri(RED[:-40])]}, {}, "an image cannot be read"),
         (PLAIN | {"images": ["https://127.0.0.1/a.png"]}, {}, "not downloaded from URLs"),
+        (PLAIN | {"images": [data_uri(in_16_bits())]}, {}, "more than 8 bits"),
         (PLAIN | {"images": [7]}, {}, "must be a path"),
         (PLAIN | {"images": ["red.png", "blue.png"]}, {}, "places for 1 images, and it has 2"),
         ({"messages": chat([IMAGE], "red")}, {}, "places for 1 images, and it has 0"),
@@ -219,3 +225,24 @@ def test_a_model_learns_to_name_colours_with_the_same_losses_on_one_pod_and_two(
             inputs = users_inputs(own, question, [picture(colour, 999)], add_generation_prompt=True)
             answer = trained.generate(**inputs, max_new_tokens=8)[0, inputs["input_ids"].shape[1] :]
             assert own.decode(answer) == f"{colour}<end>"
+
+
+@pytest.mark.long
+def test_a_tower_that_is_named_as_a_target_trains_under_ddp_and_is_refused_where_it_would_hang(
+    training, qwen, tmp_path
+):
+    def run(name, **distributed):
+        job = training(
+            tmp_path / name,
+            model={"uri": f"file://{qwen}"},
+            dataset={"uri": f"file://{rows}"},
+            lora={"targetModules": ["qkv", "q_proj"]},
+            training={"epochs": 1, "batchSize": 8, "microBatchSize": 1},
+            distributed=distributed,
+        )
+        return jobs.run(job, tmp_path).get("failure") or jobs.report_in(tmp_path / name)
+
+    rows = pictures.write_rows(tmp_path / "rows")
+    assert run("two", pods=2)["losses"] == pytest.approx(run("one")["losses"], abs=1e-4)
+    assert "fsdp cannot train layers that only images reach" in run("fsdp", pods=2, strategy="fsdp")["message"]
+    assert "zero3 shards the vision tower" in run("zero3", pods=2, strategy="zero3")["message"]

@@ -36,7 +36,9 @@ _PROCESSORS = {
 def write_model(family, folder):
     tokens, written, preprocessor = _PROCESSORS[family]
     named = {"extra_special_tokens": _GEMMA_TOKENS} if family == "Gemma 3" else {}
-    tokenizer = byte_tokenizer(TEMPLATE.replace("IMAGE", written), ("<start>", "<end>", *tokens), **named)
+    tokenizer = byte_tokenizer(
+        TEMPLATE.replace("IMAGE", written), ("<start>", "<end>", *tokens), plain=COLOURS, **named
+    )
     config, (start, image, end) = families.config_of(family), tokenizer.convert_tokens_to_ids(list(tokens))
     config.image_token_id, config.text_config.eos_token_id = image, tokenizer.eos_token_id
     if family.startswith("Qwen"):

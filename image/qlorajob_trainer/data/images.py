@@ -83,6 +83,8 @@ def _size_of(content: bytes) -> tuple[int, int]:
     width, height = image.size
     if width * height > MAX_PIXELS:
         raise ValueError(f"it has {width} by {height} pixels, and the limit is {MAX_PIXELS:,}")
+    if image.mode.startswith(("I", "F")):
+        raise ValueError("it has more than 8 bits for a pixel, and RGB would turn most of it white: convert it first")
     image.draft("RGB", (1, 1))  # a JPEG is then decoded at an eighth of its size
     image.load()
     return (height, width) if image.getexif().get(ExifTags.Base.Orientation) in _ON_ITS_SIDE else (width, height)

@@ -13,6 +13,8 @@ from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
 from qlorajob.api.plan import Plan
+from qlorajob.api.reasons import Reason
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.distributed.parallel_model import ParallelModel, TrainingState
 
@@ -49,6 +51,11 @@ class FsdpModel(ParallelModel):
     def __init__(self, module: Any, optimizer: Any, plan: Plan, mixed_precision: str, group: ProcessGroup) -> None:
         super().__init__(module, Accelerator(mixed_precision=mixed_precision))
         if module.may_skip_weights:
+            if not hasattr(module.model, "set_reduce_scatter_unused_params"):
+                message = (
+                    f"a pass may leave out part of this adapter, which FSDP cannot follow in torch {torch.__version__}"
+                )
+                raise Diagnosed(Reason.DEPENDENCY_MISMATCH, message)
             module.model.set_reduce_scatter_unused_params(True)
         self._group, self._replicas = group, plan.world_size // plan.shards
         self._shards = {weight: torch.nn.Parameter(weight.detach().to_local()) for weight in self.weights.values()}

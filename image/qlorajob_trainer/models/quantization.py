@@ -15,6 +15,7 @@ from qlorajob.sizing.memory import QUANTISED_AT_ONCE
 
 BLOCK = 64
 _CONSTANTS_IN_A_BLOCK = 256
+_OVERRIDES = torch.library.Library("bitsandbytes", "IMPL")
 
 
 @dataclass(frozen=True)
@@ -81,4 +82,4 @@ def dequantize_as_one_row() -> None:
         return kernel.call_boxed(cpu, packed, scales, block, kind, [math.prod(shape)], dtype).view(shape)
 
     with warnings.catch_warnings(action="ignore"):  # that a kernel is replaced
-        torch.library.register_kernel(name, "cpu", flat)
+        _OVERRIDES.impl(name, flat, "CPU", allow_override=True)
