@@ -45,7 +45,9 @@ class ModelRunner(torch.nn.Module):
             sharder.finish(self.model)
         self.counts = census.layer_counts(loaded, self.model)
         setup.group.log(census.described(self.counts))
-        setup.warn(*census.warnings(loaded))
+        if unused := loaded.loader.stored.unused:
+            setup.group.log(f"leaving out tensors that the model has no place for: {listed(unused, 3)}")
+        setup.warn(*census.warnings(loaded, plan.lora))
         self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
         trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest, setup.processor)
         selection = FastPathSelection(trial, setup.group)

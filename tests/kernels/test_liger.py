@@ -19,7 +19,9 @@ from tests.support.in_process import EXPERTS, GATED, example, partly_trained
 
 EXAMPLES = [example(0, 19), example(1, 10)]
 LLAMA = transformers.LlamaConfig(**GATED)
-ON_A_GPU = [path for path in FastPath if path.name not in ("SUPERVISED_LOGITS", "UNGROUPED", "COMPILED")]
+ON_A_GPU = [
+    path for path in FastPath if path.name not in ("SUPERVISED_LOGITS", "UNGROUPED", "COMPILED", "GROUPED_EXPERTS")
+]
 TOLERANCE = {torch.float32: 1e-4, torch.float16: 2e-2}
 ONE_LAYER = GATED | {"num_hidden_layers": 1}
 NORMS, ACTIVATIONS, ROPE = FastPath.FUSED_NORMS, FastPath.FUSED_ACTIVATIONS, FastPath.FUSED_ROPE
@@ -69,11 +71,13 @@ def test_other_families_get_the_kernels_that_match_their_code(tmp_path, config, 
     adapted = partly_trained(config, tmp_path, lora={"targetModules": ["o_proj"]})
     adapted.enable_input_require_grads()  # so that the only layer's kernels all run backwards
     expected = in_process.plain_result(adapted, EXAMPLES)
+    experts = [each for name, each in adapted.named_modules() if "experts" in name]
+    before = [each.forward for each in experts]
     with Patches() as patches:
         paths = [FastPath.CHUNKED_LOSS, FastPath.FUSED_LOSS, NORMS, ACTIVATIONS, ROPE]
         forward, found = put_on(adapted, paths, patches)
         assert found == unsuitable
-        assert not [name for name, each in adapted.named_modules() if "experts" in name and "forward" in vars(each)]
+        assert [each.forward for each in experts] == before
         assert max(in_process.errors_against(expected, forward, EXAMPLES)) < 1e-4
 
 

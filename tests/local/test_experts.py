@@ -13,6 +13,7 @@ from qlorajob_trainer.models.patches import Patches
 from tests.support import families, in_process, jobs, models
 
 SEVEN = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+TWO_STEPS = {"epochs": None, "maxSteps": 2}
 EXAMPLES = [in_process.example(0, 9), in_process.example(1, 40)]
 
 
@@ -113,15 +114,25 @@ def test_dropout_reaches_the_experts_and_the_adapter_still_loads(training, tmp_p
             weight.data += 0.05 * (names[0] in name or len(names) == 1)
         losses = [in_process.plain_result(adapted.train(is_on), EXAMPLES)[0] for is_on in (True, True, False, False)]
         assert (losses[0] != losses[1], losses[2] == losses[3]) == (True, True)
-    settings = {"epochs": None, "maxSteps": 2}
-    job = training(tmp_path / "out", model={"uri": f"file://{folder}"}, lora={"dropout": 0.1}, training=settings)
+    job = training(tmp_path / "out", model={"uri": f"file://{folder}"}, lora={"dropout": 0.1}, training=TWO_STEPS)
     assert jobs.run(job, tmp_path)["phase"] == "Succeeded"
     assert models.adapter_changes_logits(folder, tmp_path / "out/adapter")
 
 
-def test_dora_is_refused_for_experts_and_works_beside_them(tmp_path):
-    folder = families.write("Mixtral", tmp_path)
+def test_dora_leaves_the_experts_out_and_says_so(training, tmp_path):
+    folder = families.write("Mixtral", tmp_path / "model")
     with pytest.raises(Diagnosed, match="PEFT has no DoRA for experts"):
-        in_process.load(folder, lora={"dora": True})
-    adapted = in_process.load(folder, lora={"dora": True, "targetModules": SEVEN[:4]})
-    assert in_process.plain_result(adapted, EXAMPLES)[1].isfinite().all()
+        in_process.load(folder, lora={"dora": True, "targetModules": ["down_proj"]})
+    job = training(tmp_path / "out", model={"uri": f"file://{folder}"}, lora={"dora": True}, training=TWO_STEPS)
+    (warning,) = jobs.run(job, tmp_path)["result"]["warnings"]
+    assert warning.startswith("The experts get no adapter")
+    assert [*jobs.report_in(tmp_path / "out")["adaptedLayers"]] == [f"self_attn.{name}" for name in SEVEN[:4]]
+
+
+@pytest.mark.long
+def test_experts_can_be_trained_whole_and_are_then_not_quantised(training, tmp_path):
+    folder, out = families.write("Qwen3-MoE", tmp_path / "model"), tmp_path / "out"
+    job = training(out, model={"uri": f"file://{folder}"}, lora={"modulesToSave": ["experts"]}, training=TWO_STEPS)
+    job["spec"]["output"] |= {"merge": True, "mergeInto": "original"}
+    assert "are not quantised" in jobs.run(job, tmp_path)["result"]["warnings"][0]
+    assert models.logits_of(out / "merged").allclose(models.logits_of(folder, out / "adapter"), atol=1e-4)

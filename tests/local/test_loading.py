@@ -113,6 +113,24 @@ def test_a_model_that_bitsandbytes_has_quantised_is_loaded_as_it_is_stored(tmp_p
     assert found.allclose(theirs.train()(input_ids=TOKENS).logits, atol=1e-5)
 
 
+def test_experts_that_are_stored_one_by_one_in_4_bits_are_each_decoded_and_held_in_4_bits(tmp_path):
+    """transformers 4 wrote such files."""
+    meant = {}
+
+    def in_nf4(weights):
+        for key in [key for key in weights if key.endswith("_proj.weight")]:
+            weights[key], state = bnb.functional.quantize_4bit(weights[key], quant_type="nf4")
+            weights |= {f"{key}.{part}": each.clone() for part, each in state.as_dict(packed=True).items()}
+            meant[key] = bnb.functional.dequantize_4bit(weights[key], state)
+        return weights
+
+    settings = {"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_quant_type": "nf4"}
+    loader = loader_of(rewrite(families.write("Qwen3-MoE", tmp_path), in_nf4, quantization_config=settings))
+    packed = loader.quantized(loader.deferred[-1])
+    expected = torch.stack([meant[f"model.layers.1.mlp.experts.{number}.down_proj.weight"] for number in range(4)])
+    assert (packed.data.nbytes, packed.dense().allclose(expected, atol=1e-6)) == (expected.numel() // 2, True)
+
+
 def test_pickled_weights_load_too(tmp_path):
     folder = families.write("Mixtral", tmp_path)
     expected = in_process.load(folder)(input_ids=TOKENS).logits
@@ -133,8 +151,9 @@ def without(part):
         (without("experts.3.up_proj"), {}, "model.layers.0.mlp.experts.gate_up_proj"),
         (dict, {"vocab_size": 600}, "has the shape [512, 64] in the files"),
         (lambda weights: without("scale_inv")(in_fp8(weights)[0]), {}, "cannot be decoded"),
+        (lambda weights: {key: each.to(torch.int8) for key, each in weights.items()}, {}, "stored as integers"),
     ],
-    ids=["a layer", "an expert", "half an expert", "another shape", "no scales"],
+    ids=["a layer", "an expert", "half an expert", "another shape", "no scales", "integers"],
 )
 def test_files_that_are_not_the_configs_model_are_refused(tmp_path, change, config, words):
     with pytest.raises(Diagnosed) as raised:

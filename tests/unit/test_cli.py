@@ -129,6 +129,12 @@ def test_import_refuses_a_deepspeed_config_that_it_cannot_read(tmp_path, content
     assert f"ds.json is not a DeepSpeed config in JSON: {words}" in done.stderr
 
 
+def test_import_keeps_fsdp_and_its_offloading():
+    config = "distributed_type: FSDP\nnum_processes: 2\nfsdp_config: {fsdp_offload_params: true}\n"
+    distributed = documents(cli("import", "-", input=config, check=True).stdout.encode())[0]["spec"]["distributed"]
+    assert (distributed["strategy"], distributed["offload"]) == ("fsdp", "all")
+
+
 def test_import_says_what_it_read_of_a_pasted_config_and_that_it_found_no_stage():
     done = cli("import", "-", input="distributed_type: DEEPSPEED\n\tnum_processes: 2\n\nzero_stage: 3\n", check=True)
     assert "only these were read: distributed_type, num_processes\n" in done.stderr

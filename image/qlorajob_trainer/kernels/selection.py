@@ -85,6 +85,8 @@ class FastPathSelection:
                 problem = f"it does not work here ({type(error).__name__}: {' '.join(str(error).split())[:150]})"
             if problem := next(filter(None, self._group.gather(problem)), None):
                 self._drop(name, problem)
+                patches.close()
+                self._trial.recover()
                 return False
             self.patches.enter_context(patches.pop_all())
         self.forward = candidate

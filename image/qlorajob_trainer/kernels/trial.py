@@ -122,6 +122,11 @@ class Trial:
                 return f"it changes this model's {name} by {error:.2%}, where rounding explains {allowed:.2%}"
         return None
 
+    def recover(self) -> None:
+        """Put the model in order after a fast path has been undone, as it may have raised in the middle of a pass."""
+        shards.abandon_pass(self._model, lambda: self.outcome(self.plain))
+        self._model.zero_grad()
+
     def logits(self) -> Tensor:
         return self.plain.run_model(self.plain.collate(self.examples[1:]))
 
@@ -134,7 +139,6 @@ class Trial:
 
         with Patches() as patches:
             patches.callback(self._model.zero_grad)
-            patches.push(lambda error, *_: shards.abandon_pass(self._model) if error else None)
             ActivationCheckpointing(self._model, None, patches)
             if forward.layout == "packed":
                 patches.enter_context(self._model.get_input_embeddings().register_forward_hook(probe))

@@ -9,6 +9,8 @@ import torch
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.report import LayerCounts
+from qlorajob.api.spec import Lora
+from qlorajob.sizing.targets import selects
 from qlorajob.sizing.weights import Weights
 from qlorajob_trainer.models import adapter, architecture, targets
 from qlorajob_trainer.models.base_model import ModelInfo
@@ -45,7 +47,10 @@ def described(counts: LayerCounts) -> str:
     return f"{share}, and the adapter has {counts.trained_parameters:,} (on {adapted})"
 
 
-def warnings(loaded: QuantizedModel) -> Iterator[str]:
+def warnings(loaded: QuantizedModel, lora: Lora) -> Iterator[str]:
+    experts = (each for each in loaded.layers if each.experts and lora.dora)
+    if any(selects(target, each.name) for each in experts for target in lora.target_modules):
+        yield "The experts get no adapter, because PEFT has no DoRA for them (spec.lora.dora)."
     if absent := loaded.loader.absent:
         others = f" and {len(absent) - 1:,} more" if absent[1:] else ""
         yield f"The model's files lack {absent[0]}{others}, so those weights were drawn at random."

@@ -17,7 +17,7 @@ from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Quantization
 from qlorajob.sizing.weights import Projection
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models import architecture, quantization
+from qlorajob_trainer.models import architecture, quantization, targets
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.quantization import Quantized
 from qlorajob_trainer.models.stored import StoredWeights
@@ -38,22 +38,16 @@ class ModelLoader:
     def __init__(self, plan: Plan, base: ModelInfo, dtype: torch.dtype, device: torch.device) -> None:
         self._plan, self._base, self._dtype, self._device = plan, base, dtype, device
         self.settings, self.stored = settings_of(plan, base), StoredWeights(base, device)
-        self.projections = architecture.projections(self.stored.skeleton, base.recipe)
-        if absent := [
-            each.name
-            for each in self.projections
-            if (each.quantised or each.experts) and each.weight not in self.stored
-        ]:
+        projections = architecture.projections(self.stored.skeleton, base.recipe)
+        bulk = [each for each in projections if each.quantised or each.experts]
+        if absent := [each.name for each in bulk if each.weight not in self.stored]:
             problem = f"the model's files lack {len(absent):,} of its layers, such as {absent[0]}"
             raise Diagnosed(Reason.INVALID_SPEC, f"spec.model.uri: {problem}")
-        if base.is_bitsandbytes:
-            self.projections = [self._as_stored(each) for each in self.projections]
-        copied = tuple(f".{name}." for name in plan.lora.modules_to_save)  # PEFT copies these before they are filled
-        self.deferred = [
-            each
-            for each in self.projections
-            if (each.quantised or each.experts) and not any(name in f".{each.name}." for name in copied)
-        ]
+        if base.is_bitsandbytes:  # a linear layer that its makers have left unquantised stays so
+            bulk = [
+                each for each in bulk if each.experts or self.stored.files.is_quantized(self.stored.key_of(each.weight))
+            ]
+        self.deferred = [each for each in bulk if not targets.is_within(each, plan.lora.modules_to_save)]
         """The projections that `hollow` leaves empty."""
         self.absent: list[str] = []
         """The other weights that the files lack. `hollow` draws them at random."""
@@ -67,7 +61,8 @@ class ModelLoader:
         for name, weight in (*model.named_parameters(remove_duplicate=False), *model.named_buffers()):
             ties.setdefault(weight, []).append(name)
         unstored = {weight: names for weight, names in ties.items() if not any(name in self.stored for name in names)}
-        self.absent = [names[0] for weight, names in unstored.items() if isinstance(weight, torch.nn.Parameter)]
+        persistent = model.state_dict()
+        self.absent = [names[0] for names in unstored.values() if names[0] in persistent]
         for weight, names in unstored.items():
             # A buffer that the model's own code does not compute again must spoil the loss, and not only the model.
             is_computed = weight.is_floating_point() and not isinstance(weight, torch.nn.Parameter)
@@ -88,7 +83,8 @@ class ModelLoader:
 
     def quantized(self, projection: Projection) -> Quantized:
         """Read a projection and quantise it. A linear layer's is outputs by inputs, and experts keep their layout."""
-        if packed := self.stored.files.quantized(self.stored.key_of(projection.weight)):
+        is_one_tensor = self.stored.sources[projection.weight].converter is None
+        if is_one_tensor and (packed := self.stored.files.quantized(self.stored.key_of(projection.weight))):
             if isinstance(packed.state, bnb.functional.QuantState):
                 packed.state.dtype = self._dtype
             return dataclasses.replace(packed, dtype=self._dtype)
@@ -111,12 +107,6 @@ class ModelLoader:
         for name in others:
             if not (own := self.stored.read(name).to(self._device, dtype)).equal(weight):
                 _assign(model, [name], own)
-
-    def _as_stored(self, projection: Projection) -> Projection:
-        """Quantise what the files have quantised, and nothing else."""
-        is_packed = projection.weight in self.stored and not projection.experts
-        is_packed = is_packed and self.stored.files.is_quantized(self.stored.key_of(projection.weight))
-        return dataclasses.replace(projection, quantised=is_packed)
 
 
 def _assign(model: Any, names: list[str], value: Tensor) -> None:

@@ -1,8 +1,10 @@
 """Lets code that is no strategy's handle weights that a strategy may have sharded."""
 
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
+from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 
 
@@ -13,7 +15,7 @@ def local(weight: Tensor) -> Tensor:
     return getattr(weight, "ds_tensor", weight).detach()
 
 
-def abandon_pass(model: Any) -> None:
-    """Have FSDP forget a pass that an error has cut short."""
-    if reset := getattr(model, "reset_iter_state", None):
-        reset()
+def abandon_pass(model: Any, whole_pass: Callable[[], object]) -> None:
+    """Have FSDP forget a pass that an error has cut short. In torch 2.11 only the end of another pass does that."""
+    if isinstance(model, FSDPModule):
+        getattr(model, "reset_iter_state", whole_pass)()

@@ -51,13 +51,15 @@ class StoredWeights:
     def read(self, name: str) -> Tensor:
         """Return a weight on the host, in the dtype that it is stored in."""
         try:
-            weight, wanted = self.convert(self.sources[name], self.files.read)[name], self._weights[name].shape
+            weight, wanted = self.convert(self.sources[name], self.files.read)[name], self._weights[name]
         except RuntimeError as error:
             if "size" not in str(error):
                 raise
             raise _not_the_model(f"the files' parts of {name} do not fit together: {error}") from error
-        if weight.shape != wanted:
-            shapes = f"{list(weight.shape)} in the files, and {list(wanted)} by config.json"
+        if wanted.is_floating_point() and not weight.is_floating_point():
+            raise _not_the_model(f"{name} is stored as integers, and config.json does not say how to decode them")
+        if weight.shape != wanted.shape:
+            shapes = f"{list(weight.shape)} in the files, and {list(wanted.shape)} by config.json"
             raise _not_the_model(f"{name} has the shape {shapes}")
         return weight
 

@@ -29,10 +29,13 @@ def resolve(skeleton: Any, lora: Lora, recipe: int) -> dict[str, Any]:
         known = ", ".join(sorted({each.name.rpartition(".")[2] for each in projections}))
         message = f"the model has no {', '.join(absent)}; its linear layers are {known}"
         raise Diagnosed(Reason.LORA_TARGET_NOT_FOUND, message)
-    paths = sorted({path for target in lora.target_modules for path in found[target]})
+    left_out = {
+        each.name for each in projections if is_within(each, lora.modules_to_save) or (lora.dora and each.experts)
+    }
+    paths = sorted({path for target in lora.target_modules for path in found[target]} - left_out)
     layers, parameters = [path for path in paths if path in modules], [path for path in paths if path not in modules]
-    if parameters and lora.dora:
-        message = "PEFT has no DoRA for experts and routers: turn it off, or make only attention's layers the targets"
+    if lora.dora and (parameters or not layers):
+        message = "PEFT has no DoRA for experts and routers: turn it off, or make attention's layers the targets"
         raise Diagnosed(Reason.INVALID_SPEC, f"spec.lora.dora: {message}")
     # PEFT takes a short name in a mixture of experts for one of transformers 4, and adds targets of its own.
     has_experts = any(each.experts for each in projections)
@@ -42,15 +45,17 @@ def resolve(skeleton: Any, lora: Lora, recipe: int) -> dict[str, Any]:
     }
 
 
-def require_trainable_whole(skeleton: Any, lora: Lora, bits: int, recipe: int) -> None:
-    """Fail if `modulesToSave` names a layer that is quantised, or a layer's experts."""
-    frozen = [
-        each for each in architecture.projections(skeleton, recipe) if each.experts or (each.quantised and bits < 16)
-    ]
+def is_within(projection: Projection, modules: Iterable[str]) -> bool:
+    return any(f".{name}." in f".{projection.module}." for name in modules)
+
+
+def require_trainable_whole(skeleton: Any, lora: Lora, recipe: int) -> None:
+    """Fail if `modulesToSave` holds a linear layer that is to be quantised."""
+    quantised = [each for each in architecture.projections(skeleton, recipe) if each.quantised and not each.experts]
     for name in lora.modules_to_save:
-        if held := next((each for each in frozen if f".{name}." in f".{each.module}."), None):
-            problem = f"{name} {'has experts' if held.experts else 'is quantised'}, and cannot be trained whole"
-            raise Diagnosed(Reason.INVALID_SPEC, f"spec.lora.modulesToSave: {problem}; make it a target")
+        if any(is_within(each, [name]) for each in quantised):
+            message = f"spec.lora.modulesToSave: {name} is quantised, and cannot be trained whole; make it a target"
+            raise Diagnosed(Reason.INVALID_SPEC, message)
 
 
 def summary(names: Iterable[str]) -> dict[str, int]:

@@ -100,7 +100,8 @@ def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> tuple[Weigh
     bits, skeleton = loading.settings_of(plan, base).bits, architecture.skeleton(base)
     if (plan.shards_weights or plan.offloads_weights) and bits == 8:
         raise Diagnosed(Reason.SHARDED_DTYPE_MISMATCH, "the model is stored in 8 bits, which cannot be sharded")
-    targets.require_trainable_whole(skeleton, plan.lora, bits, base.recipe)
+    if bits < 16:
+        targets.require_trainable_whole(skeleton, plan.lora, base.recipe)
     weights = census.of(plan, base)
     if group.is_local_leader and not plan.model_is_folder:
         # The least that the weights can take, so that a job which would fit is never refused.

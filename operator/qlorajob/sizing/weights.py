@@ -63,7 +63,7 @@ class Weights:
     def adapted(self, lora: Lora) -> list[Projection]:
         names = {each.name for each in self.projections}
         chosen = {name for name in names for target in lora.target_modules if _is_meant(target, name)}
-        return [each for each in self.projections if each.name in chosen]
+        return [each for each in self.projections if each.name in chosen and not (lora.dora and each.experts)]
 
     def adapter(self, lora: Lora) -> int:
         """Count the weights that are trained."""
