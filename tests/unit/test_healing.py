@@ -126,7 +126,7 @@ def test_a_bad_node_is_avoided_in_every_term_and_is_the_cause_if_no_other_has_ro
 
 def test_no_node_is_blamed_where_every_pod_fails_alike():
     job = Job()
-    job.see(running(0, node="a"), ended(1, NO_GPU, node="b"))
+    job.see(running(0, node="a"), ended(1, NO_GPU, node="b"), after=15)
     job.see(ended(0, NO_GPU, node="a"), ended(1, NO_GPU, node="b"))
     assert (job.status.phase, job.status.reason) == ("Failed", "GpuUnavailable")
 

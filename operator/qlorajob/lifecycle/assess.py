@@ -16,6 +16,8 @@ from qlorajob_supervisor.protocol.records import CompleteRecord, IdleRecord
 
 # A pod that lost its peer can end before the pod that caused the failure has logged anything.
 _WAIT_FOR_THE_CULPRIT = timedelta(seconds=6)
+# A pod learns that it has no GPU once it has imported torch, which takes much longer on a busy node.
+_WAIT_FOR_THE_OTHERS_GPUS = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ def _failed(pods: list[Pod], gone: set[int], now: datetime) -> Failed | Running:
     first_end = min((pod.ended_at for pod in pods if pod.failed and pod.ended_at), default=None)
     # A node is to blame only if the pods on other nodes do not fail in the same way.
     peers_matter = found.suspect.weight >= Weight.UNKNOWN_EXCEPTION or found.suspect.reason in NODE_FAULTS
-    if peers_matter and first_end and any(pod.alive for pod in pods) and now < first_end + _WAIT_FOR_THE_CULPRIT:
+    wait = _WAIT_FOR_THE_OTHERS_GPUS if found.suspect.reason == Reason.GPU_UNAVAILABLE else _WAIT_FOR_THE_CULPRIT
+    if peers_matter and first_end and any(pod.alive for pod in pods) and now < first_end + wait:
         return Running()
     return Failed(found)
 
