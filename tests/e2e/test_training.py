@@ -30,7 +30,7 @@ def test_two_pods_give_one_processs_losses_and_an_output_that_outlives_them(
 
 
 def test_two_pods_shard_a_vision_model_and_give_one_processs_losses(cluster, training, tmp_path):
-    model, rows = pictures.write_model("Qwen3.5", tmp_path / "vision"), pictures.write_rows(tmp_path / "pictures")
+    model, rows = pictures.write_model("Qwen3.5", tmp_path / "seeing-model"), pictures.write_rows(tmp_path / "pictures")
     settings = {"epochs": None, "maxSteps": 4, "batchSize": 8}
     places = {"model": {"uri": cluster.add_to_volume(model)}, "dataset": {"uri": cluster.add_to_volume(rows)}}
     cluster.apply(training("vision", distributed={"pods": 2, "strategy": "fsdp"}, training=settings, **places))
