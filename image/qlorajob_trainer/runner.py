@@ -109,7 +109,9 @@ def _may_skip_weights(setup: Setup, adapted: Any, trial: Trial) -> bool:
 def _rows_to_train(setup: Setup, model: Any, resumed: TokenRows | None) -> TokenRows:
     """Find the untrained tokens, and warn of them. A resumed training keeps the rows that it began with."""
     summary = setup.data.summary
-    found = token_rows.untrained(model, setup.plan.lora, summary.added_tokens, summary.supervised_added_tokens)
+    # An image's features take the place of its tokens' rows, which are therefore never trained.
+    used = [token for token in summary.added_tokens if token != getattr(model.config, "image_token_id", None)]
+    found = token_rows.untrained(model, setup.plan.lora, used, summary.supervised_added_tokens)
     found = setup.group.broadcast(found)
     rows = found if resumed is None else resumed
     if tokens := sorted({token for each in (rows or found).values() for token in each}):

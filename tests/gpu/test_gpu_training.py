@@ -110,12 +110,13 @@ def test_experts_learn_in_each_precision_what_they_do_in_fp32_and_merge(training
 @pytest.mark.parametrize("family", ["Gemma 3", "Qwen2.5-VL"])
 def test_a_model_learns_from_images(training, ranks, tmp_path, family):
     """A model that saw no picture could only guess one of four colours, at a loss of about 0.6 for each token."""
+    precision = "bf16" if "bf16" in expected.precisions() else "auto"
     job = training(
         tmp_path / "out",
         model={"uri": f"file://{pictures.write_model(family, tmp_path / 'model')}"},
         dataset={"uri": f"file://{pictures.write_rows(tmp_path / 'rows')}"},
         lora={"modulesToSave": ["lm_head"]},
-        training={"epochs": None, "maxSteps": 60, "batchSize": 8, "learningRate": 0.005},
+        training={"epochs": None, "maxSteps": 60, "batchSize": 8, "learningRate": 0.005, "precision": precision},
         distributed=ranks(1),
     )
     assert jobs.run(job, tmp_path)["phase"] == "Succeeded"

@@ -102,6 +102,38 @@ def test_a_micro_batch_has_the_loss_that_each_row_has_with_the_models_own_proces
     assert found.item() == pytest.approx(expected.item(), rel=1e-5)
 
 
+CHATML = ("<|im_start|>", "<|im_end|>")
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "marks"),
+    [
+        ("Gemma 3", "gemma3", ("<start_of_turn>", "<end_of_turn>")),
+        ("Qwen2.5-VL", "qwen2_5_vl", CHATML),
+        ("Qwen3.5", "qwen3_vl", CHATML),
+        ("Qwen3.5", "qwen3_5_think", CHATML),
+    ],
+)
+def test_with_a_published_template_each_answer_follows_the_prompt_that_inference_gives(
+    prepare, tmp_path, family, name, marks
+):
+    if not (path := jobs.ROOT / f".cache/templates/trl/chat_templates/{name}.jinja").exists():
+        pytest.skip("`make test` installs TRL's chat templates")
+    folder = pictures.write_model(family, tmp_path / "model", path.read_text(), marks)
+    turns = [*chat([text("This"), IMAGE], "A."), *chat("Sure?", "Yes."), *chat([IMAGE, text("And this?")], "B.")]
+    messages = [{"role": "system", "content": "Be brief."}, *turns]
+    data = prepare([{"messages": messages, "images": ["red.png", "blue.png"]}], folder).train
+    own, found = users_processor(family, folder), [data[index] for index in range(len(data))]
+    for count, images in ((2, [RED]), (6, [RED, BLUE])):
+        prompt = users_inputs(own, messages[:count], images, add_generation_prompt=True)["input_ids"][0].tolist()
+        (example,) = (
+            each
+            for each in found
+            if each.tokens[: len(prompt)].tolist() == prompt and each.supervised[len(prompt) :][:1].any()
+        )
+        assert (example.supervised[len(prompt) - 1], len(example.images) >= len(images)) == (False, True)
+
+
 SPELLINGS = {
     "no placeholder": {"messages": chat(QUESTION, "red"), "image": "red.png"},
     "a bare part": {"messages": chat([IMAGE, text(QUESTION)], "red"), "Images": ["./red.png"]},

@@ -33,12 +33,11 @@ _PROCESSORS = {
 }
 
 
-def write_model(family, folder):
+def write_model(family, folder, template=TEMPLATE, marks=("<start>", "<end>")):
+    """The last of the template's `marks` ends a turn."""
     tokens, written, preprocessor = _PROCESSORS[family]
     named = {"extra_special_tokens": _GEMMA_TOKENS} if family == "Gemma 3" else {}
-    tokenizer = byte_tokenizer(
-        TEMPLATE.replace("IMAGE", written), ("<start>", "<end>", *tokens), plain=COLOURS, **named
-    )
+    tokenizer = byte_tokenizer(template.replace("IMAGE", written), (*marks, *tokens), marks[-1], plain=COLOURS, **named)
     config, (start, image, end) = families.config_of(family), tokenizer.convert_tokens_to_ids(list(tokens))
     config.image_token_id, config.text_config.eos_token_id = image, tokenizer.eos_token_id
     if family.startswith("Qwen"):
@@ -47,6 +46,7 @@ def write_model(family, folder):
     model = families.published_class(family)(config)
     if family == "Gemma 3":  # it starts from zeros, and would show the language model nothing
         model.model.multi_modal_projector.mm_input_projection_weight.data.normal_(std=0.1)
+    model.get_input_embeddings().weight.data[image] = 0  # no training reaches it
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     (folder / "preprocessor_config.json").write_text(json.dumps(preprocessor))
@@ -55,11 +55,11 @@ def write_model(family, folder):
     return folder
 
 
-def picture(colour, seed=0, kind="PNG"):
+def picture(colour, seed=0):
     """A file's bytes. Each seed gives another size and shade."""
     draw = random.Random(seed)
     shade = tuple(channel + draw.randint(-20, 20) for channel in COLOURS[colour])
-    Image.new("RGB", (draw.choice([56, 84, 112]), draw.choice([56, 84])), shade).save(file := io.BytesIO(), kind)
+    Image.new("RGB", (draw.choice([56, 84, 112]), draw.choice([56, 84])), shade).save(file := io.BytesIO(), "PNG")
     return file.getvalue()
 
 
