@@ -69,7 +69,7 @@ def test_without_checkpointing_no_dequantised_expert_is_kept_for_the_backward_pa
 
 
 def kinds_adapted(folder, names):
-    return set(targets.summary(adapter.layer_names(in_process.load(folder, lora={"targetModules": names}))))
+    return set(targets.summary(adapter.layers(in_process.load(folder, lora={"targetModules": names}))))
 
 
 @pytest.mark.parametrize("family", families.FAMILIES)
@@ -98,12 +98,12 @@ def test_the_usual_seven_names_select_all_of_attention_and_of_the_feed_forward_l
 def test_a_target_selects_what_it_names_and_peft_reads_the_same_back(tmp_path, family, names, kinds):
     folder = families.write(family, tmp_path / "model")
     ours = in_process.load(folder, lora={"targetModules": names})
-    assert set(targets.summary(adapter.layer_names(ours))) == kinds
+    assert set(targets.summary(adapter.layers(ours))) == kinds
     adapter.save(ours, adapter.trainable(ours), tmp_path / "adapter")
     theirs = peft.PeftModel.from_pretrained(
         families.published_class(family).from_pretrained(folder), tmp_path / "adapter"
     )
-    assert adapter.layer_names(theirs) == adapter.layer_names(ours)
+    assert list(adapter.layers(theirs)) == list(adapter.layers(ours))
 
 
 def test_dropout_reaches_the_experts_and_the_adapter_still_loads(training, tmp_path):

@@ -50,8 +50,7 @@ def of(adapted: Any, folder: Path, skeleton: Any) -> dict[str, Change]:
 
 def _wrappers(adapted: Any) -> dict[str, Any]:
     """Find PEFT's wrappers of bare parameters, such as experts, by those parameters' names."""
-    found = ((path, each) for path, each in adapted.get_base_model().named_modules() if isinstance(each, ParamWrapper))
-    return {f"{path.replace('.base_layer', '')}.{each.parameter_name}": each for path, each in found}
+    return {name: layer for name, layer in adapter.layers(adapted).items() if isinstance(layer, ParamWrapper)}
 
 
 def _stand_ins(wrappers: dict[str, Any]) -> set[str]:

@@ -43,7 +43,7 @@ def add(model: Any, plan: Plan, base: ModelInfo, rows: TokenRows | None = None) 
     adapted = get_peft_model(model, config, revision=base.revision)
     if base.recipe > 1 and any(map(architecture.is_experts, skeleton.modules())):
         adapted.active_peft_config.target_modules = set(chosen["target_modules"])  # PEFT has shortened them
-    for layer in _layers(adapted).values() if lora.dropout and not drops_itself else ():
+    for layer in layers(adapted).values() if lora.dropout and not drops_itself else ():
         layer.lora_dropout[adapted.active_adapter] = torch.nn.Dropout(lora.dropout)
     for weight in trainable(adapted).values():
         weight.data = weight.data.float()  # in 16 bits, small updates to a layer that is trained whole would be lost
@@ -54,12 +54,8 @@ def add(model: Any, plan: Plan, base: ModelInfo, rows: TokenRows | None = None) 
     return adapted
 
 
-def layer_names(adapted: Any) -> list[str]:
-    """Return the paths of the layers and the parameters that have an adapter."""
-    return list(_layers(adapted))
-
-
-def _layers(adapted: Any) -> dict[str, Any]:
+def layers(adapted: Any) -> dict[str, Any]:
+    """Return PEFT's LoRA layers, by the paths of the layers and the parameters that they adapt."""
     found = ((path, each) for path, each in adapted.get_base_model().named_modules() if isinstance(each, LoraLayer))
     return {
         f"{path.replace('.base_layer', '')}.{getattr(each, 'parameter_name', '')}".rstrip("."): each

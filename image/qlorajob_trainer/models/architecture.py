@@ -14,7 +14,7 @@ from transformers.quantizers.quantizers_utils import should_convert_module
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing.weights import Projection
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.base_model import ModelInfo, is_multimodal
 
 _GATES = ("gate", "shared_expert_gate")
 # Mamba's fused kernels read these layers' weights and never call them, so they would skip an adapter.
@@ -48,8 +48,7 @@ def _auto_class(base: ModelInfo) -> Any:
 
 def language_model(model: Any) -> Any:
     """Return the part that text passes through, without the towers for pictures and sound."""
-    is_multimodal = not model.config.is_encoder_decoder and model.config.get_text_config() is not model.config
-    return model.get_decoder() if is_multimodal else model
+    return model.get_decoder() if is_multimodal(model.config) else model
 
 
 def projections(model: Any, recipe: int) -> list[Projection]:

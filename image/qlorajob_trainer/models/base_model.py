@@ -39,7 +39,7 @@ class ModelInfo:
 
     @property
     def is_multimodal(self) -> bool:
-        return not self.config.is_encoder_decoder and self.config.get_text_config() is not self.config
+        return is_multimodal(self.config)
 
     @property
     def stop_tokens(self) -> list[int]:
@@ -50,6 +50,10 @@ class ModelInfo:
     def max_length(self, wanted: int) -> int:
         """Limit a length to the positions that the model has."""
         return min(wanted, getattr(self.config.get_text_config(), "max_position_embeddings", None) or wanted)
+
+
+def is_multimodal(config: Any) -> bool:
+    return not config.is_encoder_decoder and config.get_text_config() is not config
 
 
 def resolve_commit(plan: Plan) -> str | None:

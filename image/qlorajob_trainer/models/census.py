@@ -33,7 +33,7 @@ def layer_counts(loaded: QuantizedModel, adapted: Any) -> LayerCounts:
     return LayerCounts(
         quantised_share=round(sum(each.size for each in loaded.quantised) / total, 4),
         quantised_layers=targets.summary(each.name for each in loaded.quantised),
-        adapted_layers=targets.summary(adapter.layer_names(adapted)),
+        adapted_layers=targets.summary(adapter.layers(adapted)),
         trained_parameters=adapter.size(adapted),
     )
 
