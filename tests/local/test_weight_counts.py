@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from qlorajob.sizing import formulas, memory
 from qlorajob.sizing.shape import ModelShape
 from qlorajob.sizing.targets import ATTENTION
+from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.distributed.fsdp import Sharder
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.kernels import attention, grouped, head, linear4bit
@@ -50,6 +51,13 @@ def test_the_formulas_count_each_familys_quantised_and_trained_weights_exactly(f
     assert [sum(each.size for each in block) for block in counted.blocks] == [
         sum(each.size for each in block) for block in real.blocks
     ]
+
+
+def test_an_adapter_whose_keys_peft_would_rename_and_drop_is_refused_before_the_training():
+    config = transformers.AutoConfig.for_model("mistral_large4")
+    with pytest.raises(Diagnosed, match="never load it"):
+        census.of(in_process.plan_of(), base_of(config))
+    assert census.of(in_process.plan_of(lora={"targetModules": list(ATTENTION)}), base_of(config)).trained
 
 
 SIGLIP = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}

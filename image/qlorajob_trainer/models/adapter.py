@@ -94,6 +94,14 @@ def load(model: Any, folder: Path) -> None:
     set_peft_model_state_dict(model, saved)
 
 
+def require_loadable(skeleton: Any) -> None:
+    """Fail if PEFT would drop part of this adapter on loading it. In some families it renames keys that are right."""
+    saved = get_peft_model_state_dict(skeleton, save_embedding_layers=False)
+    if lost := [key for key in set_peft_model_state_dict(skeleton, saved).unexpected_keys if ".lora_" in key]:
+        problem = f"PEFT would take part of this model's adapter for {min(lost)}, and so never load it"
+        raise Diagnosed(Reason.INVALID_SPEC, f"spec.lora.targetModules: {problem}; leave such layers out")
+
+
 def require_trained(weights: Weights) -> None:
     if not any(weight.any() for name, weight in weights.items() if "lora_B" in name or "lora_embedding_A" in name):
         raise Diagnosed(Reason.NO_GRADIENT, "no step changed the adapter")

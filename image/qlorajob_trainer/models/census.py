@@ -18,6 +18,7 @@ from qlorajob_trainer.models.quantized_model import QuantizedModel
 
 
 def of(plan: Plan, base: ModelInfo) -> Weights:
+    """Count on the meta device, and fail if the plan's adapter cannot be made or could not be loaded again."""
     skeleton = architecture.skeleton(base)
     own = set(architecture.language_model(skeleton).modules())
     projections = architecture.projections(skeleton, base.recipe)
@@ -25,7 +26,10 @@ def of(plan: Plan, base: ModelInfo) -> Weights:
     blocks = tuple(tuple(block) for _, block in itertools.groupby(in_blocks, lambda each: each.block))
     total, embedding = skeleton.num_parameters(), skeleton.get_input_embeddings().weight.numel()
     with torch.device("meta"):
-        return Weights(blocks, total, embedding, adapter.size(adapter.add(skeleton, plan, base)))
+        adapted = adapter.add(skeleton, plan, base)
+    if base.recipe > 1:
+        adapter.require_loadable(adapted)
+    return Weights(blocks, total, embedding, adapter.size(adapted))
 
 
 def layer_counts(loaded: QuantizedModel, adapted: Any) -> LayerCounts:
