@@ -9,7 +9,9 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from qlorajob_trainer.export import merge, reloading
+from qlorajob.api.reasons import Reason
+from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.export import checks, merge, reloading
 from qlorajob_trainer.models import base_model, identity
 from tests.support import in_process, jobs, models
 
@@ -153,6 +155,15 @@ def test_an_export_that_is_damaged_as_it_is_written_fails_and_is_never_shown(mer
     assert (failure["reason"], words in failure["message"]) == ("ExportDamaged", True)
     assert not (output / "merged").exists()
     assert (output / "report.json").exists() == words.startswith("merged")
+
+
+@pytest.mark.parametrize(
+    ("raised", "reported"), [(Reason.INVALID_SPEC, "ExportDamaged"), (Reason.DATASET_INVALID, "DatasetInvalid")]
+)
+def test_a_result_is_blamed_for_its_own_files_and_not_for_the_data(raised, reported):
+    with pytest.raises(Diagnosed) as found, checks.blaming("merged"):
+        raise Diagnosed(raised, "a fault")
+    assert found.value.reason == reported
 
 
 def cut_short(output):

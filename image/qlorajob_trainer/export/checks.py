@@ -25,6 +25,8 @@ _MOST_EXAMPLES, _MOST_TOKENS = 32, 2**14
 # How far apart two computations of one model's loss may be: a share of it, and a little more for a loss near 0.
 _IN_FP32, _OTHERWISE = (0.005, 0.001), (0.05, 0.01)
 WORSE_BEYOND = 1.05
+# The loader has these reasons for files that are missing or wrong. Any other, such as a changed image, is no damage.
+_OF_A_MODELS_FILES = (Reason.INVALID_SPEC, Reason.MODEL_NOT_FOUND)
 
 
 def sample_of(data: Data) -> list[Example]:
@@ -81,6 +83,8 @@ def blaming(result: str) -> Iterator[None]:
     except (MemoryError, torch.OutOfMemoryError, torch.AcceleratorError):
         raise
     except Exception as error:
+        if isinstance(error, Diagnosed) and error.reason not in _OF_A_MODELS_FILES:
+            raise
         if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
             raise
         raise _damaged(result, f"it does not load ({type(error).__name__}: {error})") from error
