@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from qlorajob.api.defaults import ClusterDefaults
-from qlorajob.api.spec import Spec
+from qlorajob.api.spec import Quantization, Spec
 from qlorajob.planning import resolve
 from qlorajob.planning.checks import check
 from qlorajob.sizing import fitting, memory, placement
@@ -64,7 +64,9 @@ def _candidates(spec: Spec) -> Iterator[Changes]:
     if spec.distributed.gpus_per_pod:
         free |= {"training.precision": "auto"}
         yield free
-    can_shard = not spec.lora.dora and spec.training.optimizer == "adamw" and spec.distributed.gpus_per_pod
+    # The bits are among the changes below, so only the other obstacles count.
+    obstacles = placement.why_not_sharded(Quantization(bits=4), spec.lora, spec.training)
+    can_shard = not obstacles and spec.distributed.gpus_per_pod
     sharded = {"distributed.strategy": "fsdp", "distributed.offload": "none"} if can_shard else {}
     offloaded = sharded | {"distributed.offload": "all"} if can_shard else {}
     if spec.quantization.bits != 8:

@@ -111,7 +111,7 @@ class Workload:
         projections, block = self.bytes_of(weights.projections), self.bytes_of(self.block)
         others = (weights.total - sum(each.size for each in weights.projections)) * self.dtype_bytes
         if plan.strategy == "fsdp":
-            shard = 0 if plan.offloads_weights and plan.device == "cuda" else projections // plan.shards
+            shard = 0 if _offloads(plan, "offload_param") else projections // plan.shards
             whole = constants + others + shard
             return whole + _FSDP_GATHERED_BLOCKS * block, whole + 2 * block
         whole = constants + others + projections
@@ -170,7 +170,7 @@ def _adapter_bytes(work: Workload, freed_after_a_pass: int) -> int:
     # A checkpoint's copies are made in the host's memory, between passes.
     saving = max(0, 8 * count - freed_after_a_pass) if plan.device == "cpu" else 0
     if plan.strategy == "fsdp":
-        shard = 0 if plan.offloads_weights and plan.device == "cuda" else (4 + 4 + moments) / plan.shards
+        shard = 0 if _offloads(plan, "offload_optimizer") else (4 + 4 + moments) / plan.shards
         gathered = 4 * 2 * _FSDP_GATHERED_BLOCKS / work.shape.layers  # with their gradients
         return saving + int(count * (shard + gathered))
     if not plan.deepspeed:
@@ -223,5 +223,6 @@ def _logit_bytes(work: Workload, tokens: int) -> int:
 
 
 def _offloads(plan: Plan, what: str) -> bool:
-    """Tell whether ZeRO moves this off the device. On the CPU there is nowhere to move it to."""
-    return plan.device == "cuda" and what in (plan.deepspeed or {}).get("zero_optimization", {})
+    """Tell whether this is moved off the device. FSDP moves all or nothing, and the CPU has nowhere to move it to."""
+    by_zero = what in (plan.deepspeed or {}).get("zero_optimization", {})
+    return plan.device == "cuda" and (by_zero or plan.offloads_weights)
