@@ -1595,6 +1595,25 @@ spec:
                 - step
                 type: object
                 description: How far the training is.
+              straggler:
+                properties:
+                  rank:
+                    description: The global rank that holds the others back.
+                    type: integer
+                  slowdown:
+                    description: Its compute time for each token, over the median of the other ranks'.
+                    type: number
+                  pod:
+                    type: string
+                    description: Its pod.
+                  node:
+                    type: string
+                    description: That pod's node.
+                required: &id008
+                - rank
+                - slowdown
+                type: object
+                description: The rank that holds the others back now, if one does.
               result:
                 properties:
                   evalLossBefore:
@@ -1643,12 +1662,39 @@ spec:
                   rank:
                     type: integer
                     description: The global rank where the failure began.
+                  gpu:
+                    type: string
+                    description: 'That rank''s GPU: its UUID, or else its index in the pod.'
+                  library:
+                    type: string
+                    description: The package that raised the error. It is absent if the script's own code did.
+                  libraryVersion:
+                    type: string
+                    description: That package's installed version.
+                  function:
+                    type: string
+                    description: The function that raised the error, or that the rank is stuck in.
+                  userLine:
+                    type: string
+                    description: The innermost line of the script's own code on the way there, as file:line.
+                  phase:
+                    type: string
+                    description: What the rank was doing, such as loading, forward, backward, evaluation or saving.
+                  step:
+                    type: integer
+                    description: The step that it was making, or the one after which it was evaluating or saving.
+                  rows:
+                    items:
+                      type: string
+                    type: array
+                    description: The file and line of the examples that it was working on, up to 32, or of those to blame
+                      if that is known.
                   evidence:
                     description: A few log lines, with credentials redacted.
                     items:
                       type: string
                     type: array
-                required: &id008
+                required: &id009
                 - reason
                 - message
                 - fix
@@ -1713,6 +1759,23 @@ spec:
                     uncheckpointedLayers:
                       type: integer
                       description: How many layers kept their activations in the largest micro-batch.
+                    straggler:
+                      properties:
+                        rank:
+                          description: The global rank that holds the others back.
+                          type: integer
+                        slowdown:
+                          description: Its compute time for each token, over the median of the other ranks'.
+                          type: number
+                        pod:
+                          type: string
+                          description: Its pod.
+                        node:
+                          type: string
+                          description: That pod's node.
+                      required: *id008
+                      type: object
+                      description: The last rank that was found to hold the others back.
                     failure:
                       properties:
                         reason:
@@ -1733,12 +1796,39 @@ spec:
                         rank:
                           type: integer
                           description: The global rank where the failure began.
+                        gpu:
+                          type: string
+                          description: 'That rank''s GPU: its UUID, or else its index in the pod.'
+                        library:
+                          type: string
+                          description: The package that raised the error. It is absent if the script's own code did.
+                        libraryVersion:
+                          type: string
+                          description: That package's installed version.
+                        function:
+                          type: string
+                          description: The function that raised the error, or that the rank is stuck in.
+                        userLine:
+                          type: string
+                          description: The innermost line of the script's own code on the way there, as file:line.
+                        phase:
+                          type: string
+                          description: What the rank was doing, such as loading, forward, backward, evaluation or saving.
+                        step:
+                          type: integer
+                          description: The step that it was making, or the one after which it was evaluating or saving.
+                        rows:
+                          items:
+                            type: string
+                          type: array
+                          description: The file and line of the examples that it was working on, up to 32, or of those to
+                            blame if that is known.
                         evidence:
                           description: A few log lines, with credentials redacted.
                           items:
                             type: string
                           type: array
-                      required: *id008
+                      required: *id009
                       type: object
                       description: Why it failed.
                     remedy:
@@ -1780,6 +1870,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  gpuRotation:
+                    type: integer
+                    description: By how many places the ranks are moved along each pod's GPUs, to see whether a crash follows
+                      a GPU.
                 type: object
                 description: What the operator has changed to cure earlier attempts' failures.
               corrections:

@@ -103,6 +103,9 @@ def _causes() -> Iterator[str]:
         yield f"- Fix: {cause.fix}"
         if cause.script_fix:
             yield f"- Fix in your own script: {cause.script_fix}"
+        for case in cause.cases.values():
+            if case.fix != cause.fix:
+                yield f"- If {case.summary}: {case.fix}"
 
 
 def _editor_schema() -> dict[str, Any]:

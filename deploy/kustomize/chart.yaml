@@ -1719,11 +1719,30 @@ spec:
                         fix:
                           description: Advice on what to change.
                           type: string
+                        function:
+                          description: The function that raised the error, or that
+                            the rank is stuck in.
+                          type: string
+                        gpu:
+                          description: 'That rank''s GPU: its UUID, or else its index
+                            in the pod.'
+                          type: string
+                        library:
+                          description: The package that raised the error. It is absent
+                            if the script's own code did.
+                          type: string
+                        libraryVersion:
+                          description: That package's installed version.
+                          type: string
                         message:
                           description: A description of what happened.
                           type: string
                         node:
                           description: That pod's node.
+                          type: string
+                        phase:
+                          description: What the rank was doing, such as loading, forward,
+                            backward, evaluation or saving.
                           type: string
                         pod:
                           description: The pod where the failure began.
@@ -1733,6 +1752,21 @@ spec:
                           type: integer
                         reason:
                           description: The root cause, from the list in docs/causes.md.
+                          type: string
+                        rows:
+                          description: The file and line of the examples that it was
+                            working on, up to 32, or of those to blame if that is
+                            known.
+                          items:
+                            type: string
+                          type: array
+                        step:
+                          description: The step that it was making, or the one after
+                            which it was evaluating or saving.
+                          type: integer
+                        userLine:
+                          description: The innermost line of the script's own code
+                            on the way there, as file:line.
                           type: string
                       required:
                       - reason
@@ -1787,6 +1821,27 @@ spec:
                       - Suspended
                       - DeadlineExceeded
                       type: string
+                    straggler:
+                      description: The last rank that was found to hold the others
+                        back.
+                      properties:
+                        node:
+                          description: That pod's node.
+                          type: string
+                        pod:
+                          description: Its pod.
+                          type: string
+                        rank:
+                          description: The global rank that holds the others back.
+                          type: integer
+                        slowdown:
+                          description: Its compute time for each token, over the median
+                            of the other ranks'.
+                          type: number
+                      required:
+                      - rank
+                      - slowdown
+                      type: object
                     uncheckpointedLayers:
                       description: How many layers kept their activations in the largest
                         micro-batch.
@@ -1850,11 +1905,30 @@ spec:
                   fix:
                     description: Advice on what to change.
                     type: string
+                  function:
+                    description: The function that raised the error, or that the rank
+                      is stuck in.
+                    type: string
+                  gpu:
+                    description: 'That rank''s GPU: its UUID, or else its index in
+                      the pod.'
+                    type: string
+                  library:
+                    description: The package that raised the error. It is absent if
+                      the script's own code did.
+                    type: string
+                  libraryVersion:
+                    description: That package's installed version.
+                    type: string
                   message:
                     description: A description of what happened.
                     type: string
                   node:
                     description: That pod's node.
+                    type: string
+                  phase:
+                    description: What the rank was doing, such as loading, forward,
+                      backward, evaluation or saving.
                     type: string
                   pod:
                     description: The pod where the failure began.
@@ -1864,6 +1938,20 @@ spec:
                     type: integer
                   reason:
                     description: The root cause, from the list in docs/causes.md.
+                    type: string
+                  rows:
+                    description: The file and line of the examples that it was working
+                      on, up to 32, or of those to blame if that is known.
+                    items:
+                      type: string
+                    type: array
+                  step:
+                    description: The step that it was making, or the one after which
+                      it was evaluating or saving.
+                    type: integer
+                  userLine:
+                    description: The innermost line of the script's own code on the
+                      way there, as file:line.
                     type: string
                 required:
                 - reason
@@ -1954,6 +2042,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  gpuRotation:
+                    description: By how many places the ranks are moved along each
+                      pod's GPUs, to see whether a crash follows a GPU.
+                    type: integer
                   gradientCheckpointing:
                     description: It is used in place of the spec's setting.
                     enum:
@@ -2007,6 +2099,26 @@ spec:
                 description: The retries that have counted against `maxRetries` since
                   the last checkpoint.
                 type: integer
+              straggler:
+                description: The rank that holds the others back now, if one does.
+                properties:
+                  node:
+                    description: That pod's node.
+                    type: string
+                  pod:
+                    description: Its pod.
+                    type: string
+                  rank:
+                    description: The global rank that holds the others back.
+                    type: integer
+                  slowdown:
+                    description: Its compute time for each token, over the median
+                      of the other ranks'.
+                    type: number
+                required:
+                - rank
+                - slowdown
+                type: object
             type: object
         required:
         - spec

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from qlorajob_supervisor import stacks
 from qlorajob_supervisor.processes import ProcessUsage
+from qlorajob_supervisor.protocol.records import Collective, Position
 
 _BUSY_SHARE_OF_A_CORE = 0.1
 _BUSY_BYTES_PER_SECOND = 2048  # below any download, above the heartbeats of an experiment tracker
@@ -27,6 +28,9 @@ class RankState:
     ended: bool = False
     in_collective: bool = False
     """True if NCCL has not finished all the collectives that the rank has started."""
+    collective: Collective | None = None
+    position: Position | None = None
+    gpu: str | None = None
 
     @property
     def waiting(self) -> bool:

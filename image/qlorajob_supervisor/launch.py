@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 LAUNCH_FILE = "launch.json"
 POD_INDEX = "{podIndex}"
+SECRET_PREFIX = "QLORAJOB_SECRET_"
+"""The pod gets each Secret of its `envFrom` a second time under this prefix, as the operator cannot know their keys."""
+_LEFT_OUT_WHILE_EMPTY = ("secret_variables", "secret_paths", "gpu_rotation")
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,17 @@ class Launch:
     grace_period_seconds: int
     guard: bool = False
     """Whether to correct the script's settings that cannot work on several ranks."""
+    secret_variables: list[str] = field(default_factory=list)
+    """The names of the variables that hold a key of a Secret."""
+    secret_paths: list[str] = field(default_factory=list)
+    """Where Secrets are mounted."""
+    gpu_rotation: int = 0
+    """By how many places the ranks are moved along the pod's GPUs, to see whether a failure follows a GPU."""
     version: int = 1
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=2) + "\n"
+        fields = {name: value for name, value in asdict(self).items() if value or name not in _LEFT_OUT_WHILE_EMPTY}
+        return json.dumps(fields, indent=2) + "\n"
 
     @classmethod
     def read(cls, folder: str) -> Launch:

@@ -12,7 +12,12 @@ from pathlib import Path
 from qlorajob_supervisor.launch import Launch
 from qlorajob_supervisor.protocol import channel
 
-_COUNT_GPUS = "import torch; print(torch.cuda.device_count() if torch.cuda.is_available() else 0, torch.__version__)"
+# It prints torch's version and each GPU's UUID, which torch has since 2.5.
+_LIST_GPUS = """
+import torch
+gpus = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
+print("\\n" + torch.__version__, *(getattr(gpu, "uuid", "-") for gpu in gpus))
+"""
 _COUNT_GPUS_SECONDS = 300
 
 
@@ -29,6 +34,9 @@ def environment(launch: Launch, config_folder: str, state: Path) -> dict[str, st
     }
     if not launch.gpus:
         variables["CUDA_VISIBLE_DEVICES"] = ""
+    elif launch.gpu_rotation % launch.gpus:
+        visible, places = _visible_gpus(launch.gpus, variables), launch.gpu_rotation % launch.gpus
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(visible[places:] + visible[:places])
     # A user id that the image does not know has no name or home, and torch's caches need both.
     try:
         getpass.getuser()
@@ -39,11 +47,14 @@ def environment(launch: Launch, config_folder: str, state: Path) -> dict[str, st
     return variables
 
 
-def require_gpus(count: int, variables: dict[str, str]) -> None:
-    """Raise `Diagnosed` unless torch sees `count` GPUs. Without this check, transformers would silently use the CPU."""
+def require_gpus(count: int, variables: dict[str, str]) -> list[str]:
+    """Return each GPU's UUID, or else its index. Raise `Diagnosed` unless torch sees `count` of them.
+
+    Without this check, transformers would silently use the CPU.
+    """
     try:
         asked = subprocess.run(
-            [sys.executable, "-c", _COUNT_GPUS],
+            [sys.executable, "-c", _LIST_GPUS],
             env=variables,
             capture_output=True,
             encoding="utf-8",
@@ -52,9 +63,18 @@ def require_gpus(count: int, variables: dict[str, str]) -> None:
         )
     except subprocess.TimeoutExpired:
         raise channel.Diagnosed("GpuUnavailable", f"the GPU driver did not answer in {_COUNT_GPUS_SECONDS} s") from None
+    said = asked.stderr.strip()
+    if asked.returncode and "get_device_properties" in said:
+        raise channel.Diagnosed("GpuUnavailable", f"torch cannot use the GPUs: {said[-400:]}")
     if asked.returncode:
-        raise channel.Diagnosed("DependencyMismatch", f"torch cannot be imported: {asked.stderr.strip()[-400:]}")
-    found, version = asked.stdout.split()[-2:]
-    if int(found) < count:
-        message = f"the pod was given {count} GPU(s), but torch {version} sees {found}. {asked.stderr.strip()[:400]}"
+        raise channel.Diagnosed("DependencyMismatch", f"torch cannot be imported: {said[-400:]}")
+    version, *uuids = asked.stdout.splitlines()[-1].split()
+    if len(uuids) < count:
+        message = f"the pod was given {count} GPU(s), but torch {version} sees {len(uuids)}. {said[:400]}"
         raise channel.Diagnosed("GpuUnavailable", message.strip())
+    return [index if uuid == "-" else f"GPU-{uuid}" for uuid, index in zip(uuids, _visible_gpus(count, variables))]
+
+
+def _visible_gpus(count: int, variables: dict[str, str]) -> list[str]:
+    named = variables.get("CUDA_VISIBLE_DEVICES")
+    return named.split(",")[:count] if named else [*map(str, range(count))]

@@ -26,14 +26,18 @@ def adopt_orphans() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
-def stop_with_parent() -> None:
-    """Ask for SIGTERM when the parent dies, so that a killed `qlorajob run` leaves no training behind."""
+def stop_with_parent(number: int = signal.SIGKILL) -> None:
+    """Ask for a signal when the parent dies. Outside a container, nothing else would end this process then."""
     if os.getpid() != 1:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM, 0, 0, 0)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
 
 
-def descendants() -> dict[int, ProcessUsage]:
-    """Return the usage of every process below this one, by process id."""
+def exists(pid: int) -> bool:
+    return os.access(f"/proc/{pid}", os.F_OK)
+
+
+def descendants(*ancestors: int) -> dict[int, ProcessUsage]:
+    """Return the usage of every process below the given ones, or below this one, by process id."""
     children: dict[int, list[tuple[int, float]]] = {}
     for stat in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
@@ -41,7 +45,7 @@ def descendants() -> dict[int, ProcessUsage]:
             cpu_seconds = sum(map(int, fields[11:15])) / _TICKS_PER_SECOND
             children.setdefault(int(fields[1]), []).append((int(stat.name), cpu_seconds))
     found = {}
-    parents = [os.getpid()]
+    parents = [*ancestors] or [os.getpid()]
     while parents:
         for pid, cpu_seconds in children.get(parents.pop(), ()):
             found[pid] = ProcessUsage(cpu_seconds, _io_bytes(pid))

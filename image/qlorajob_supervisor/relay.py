@@ -8,16 +8,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import os
-import re
 import time
 from typing import BinaryIO, NamedTuple
 
+from qlorajob_supervisor.masking import Secrets
 from qlorajob_supervisor.protocol import keywords, records
 
 _MARK = records.MARK.encode()
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|KEY)$")
-_SHORTEST_SECRET = 8
 _LONGEST_HELD_LINE = 65_536
 _TRACEBACK_WORDS = (b'file "', b"traceback (", b"above exception")
 _SUSPECT_WORDS = (*_TRACEBACK_WORDS, *keywords.SEVERE_WORDS, *keywords.OTHER_WORDS)
@@ -38,10 +35,8 @@ class _SuspectLine(NamedTuple):
 class Relay:
     """Writes the job's output and the supervisor's records to the pod's log."""
 
-    def __init__(self, log: BinaryIO) -> None:
-        self._log = log
-        values = (value.strip() for name, value in os.environb.items() if _SECRET_NAME.search(os.fsdecode(name)))
-        self._secrets = [value for value in values if len(value) >= _SHORTEST_SECRET]
+    def __init__(self, log: BinaryIO, secrets: Secrets | None = None) -> None:
+        self._log, self._secrets = log, secrets or Secrets.of()
         self.suspect_at = float("-inf")
         """When the job last printed anything like an error."""
         self._held = b""
@@ -67,17 +62,11 @@ class Relay:
 
     def write_record(self, record: records.Record) -> None:
         """Write a record on a line of its own."""
-        self._write(b"\n" * self._mid_line + self.mask(records.encode(record)))
+        self._write(b"\n" * self._mid_line + records.encode(self._secrets.mask_fields(record)))
 
     def write_note(self, text: bytes) -> None:
         """Write the supervisor's own text for a human reader. It is never taken for an error."""
-        self._write(b"\n" * self._mid_line + self.mask(text.replace(_MARK, b"")))
-
-    def mask(self, content: bytes) -> bytes:
-        """Replace the values of secret environment variables."""
-        for secret in self._secrets:
-            content = content.replace(secret, b"[redacted]")
-        return content
+        self._write(b"\n" * self._mid_line + self._secrets.mask(text.replace(_MARK, b"")))
 
     def forget_suspects(self) -> None:
         """Forget the error lines so far, because the run has made progress after them."""
@@ -95,7 +84,7 @@ class Relay:
         ]
 
     def _pass_on(self, output: bytes) -> None:
-        output = self.mask(output.replace(_MARK, b""))
+        output = self._secrets.mask(output.replace(_MARK, b""))
         lower = output.lower()
         if any(word in lower for word in _SUSPECT_WORDS):
             self.suspect_at = time.monotonic()

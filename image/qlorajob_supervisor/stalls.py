@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from pathlib import Path
 
-from qlorajob_supervisor import dumps, processes, stacks
+from qlorajob_supervisor import dumps, processes, roster
 from qlorajob_supervisor.activity import ActivityMonitor, RankState
-from qlorajob_supervisor.protocol import records
+from qlorajob_supervisor.protocol import channel, records
 from qlorajob_supervisor.relay import Relay
 
+_ASK_FOR_COLLECTIVES_SECONDS = 2
 _FIRST_REPORT_SECONDS = 10
 _REPORT_EVERY_SECONDS = 60
 _STALE_STACK_SECONDS = 3
@@ -32,6 +34,9 @@ class StallReporter:
             self._reported_seconds = 0
             self._relay.write_record(records.ActiveRecord())
         seconds, reported = now - self._activity.active_at, self._reported_seconds
+        with contextlib.suppress(OSError):  # the file need not exist, and the disk may be full
+            flag = self._state / channel.IDLE_FILE
+            flag.touch() if seconds >= _ASK_FOR_COLLECTIVES_SECONDS else flag.unlink()
         due = reported + _REPORT_EVERY_SECONDS if reported else _FIRST_REPORT_SECONDS
         timed_out = reported < self._timeout <= seconds
         if not timed_out and seconds < due:
@@ -45,7 +50,7 @@ class StallReporter:
             seconds=int(seconds),
             timed_out=seconds >= self._timeout,
             after_error=self._activity.active_at - self._relay.suspect_at < _WORK_AFTER_ERROR_SECONDS,
-            ranks=[_describe(rank) for rank in ranks],
+            ranks=[roster.snapshot(rank, [] if rank.ended else rank.stack) for rank in ranks],
         )
         self._relay.write_record(idle)
         self._reported_seconds, self._reported_since = seconds, self._activity.active_at
@@ -66,9 +71,3 @@ class StallReporter:
             self._activity.ignore_io(len(dump))
             rank.stack = dumps.main_thread_in(dump.decode(errors="replace")) or rank.stack
             self._relay.write_note(b"qlorajob: the threads of rank %d\n%s\n" % (rank.number, dump or b"(no answer)"))
-
-
-def _describe(rank: RankState) -> records.RankSnapshot:
-    frames = [] if rank.ended else stacks.key_frames(rank.stack, innermost=2)
-    stack = [records.SourceLine(frame.file, frame.line, frame.function, frame.code) for frame in frames]
-    return records.RankSnapshot(rank.number, rank.steps, rank.ended, rank.waiting and not rank.ended, stack)

@@ -14,19 +14,27 @@ import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from qlorajob_supervisor import preflight, processes
 from qlorajob_supervisor.activity import ActivityMonitor, RankState
+from qlorajob_supervisor.inventory import Inventory
 from qlorajob_supervisor.launch import POD_INDEX, Launch
+from qlorajob_supervisor.masking import Secrets
 from qlorajob_supervisor.protocol import channel, messages, records
 from qlorajob_supervisor.relay import Relay
+from qlorajob_supervisor.roster import Roster
 from qlorajob_supervisor.stalls import StallReporter
+
+_R = TypeVar("_R", bound=records.Record)
 
 _TICK_SECONDS = 0.1
 _SAMPLE_SECONDS = 1.0
 # After one rank has failed, the other ranks and then the launcher each get this long to print their errors and exit.
 _EXIT_GRACE_SECONDS = 4.0
+_INVENTORY_SECONDS = 5.0
 _TERMINATION_MESSAGE_BYTES = 4096
+_TRACEBACK = b"Traceback (most recent call last):"
 _RECORDS_WITH_CORRECTIONS = (records.GuardRecord, records.ProgressRecord, records.ExitRecord)
 
 
@@ -39,17 +47,19 @@ class Supervisor:
         self._pod_index = int(os.environ.get("JOB_COMPLETION_INDEX", "0"))
         self._first_rank = self._pod_index * self._launch.ranks
         self._state, self._abort_file = state, abort_file
-        self._relay = Relay(sys.stdout.buffer)
+        self._secrets = Secrets.of(self._launch.secret_variables, self._launch.secret_paths)
+        self._relay = Relay(sys.stdout.buffer, self._secrets)
         self._activity = ActivityMonitor(time.monotonic())
         self._stalls = StallReporter(self._activity, self._relay, state, self._launch.stall_timeout_seconds)
-        self._ranks: dict[int, RankState] = {}
-        self._errors: dict[int, records.Record] = {}
+        self._roster, self._inventory = Roster(self._first_rank), Inventory()
+        self._errors: dict[int, records.ErrorRecord] = {}
+        self._ends: list[records.Record] = []
         self._latest: dict[type[records.Record], records.Record] = {}
         self._corrections: list[records.CorrectionName] = []
         self._signal: int | None = None
         self._saves_on_stop = False
         self._is_stopping = False
-        self._launcher_is_stopping = False
+        self._launcher_is_muted = False
         self._kill_ranks_at = self._kill_all_at = float("inf")
 
     def run(self) -> int:
@@ -57,10 +67,10 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         processes.adopt_orphans()
-        processes.stop_with_parent()
+        processes.stop_with_parent(signal.SIGTERM)
         try:
             if self._launch.gpus:
-                preflight.require_gpus(self._launch.gpus, self._environment)
+                self._roster.gpus = preflight.require_gpus(self._launch.gpus, self._environment)
         except channel.Diagnosed as error:
             record = records.ErrorRecord(rank=self._first_rank, reason=error.reason, lines=[f"Diagnosed: {error}"])
             self._errors[self._first_rank] = self._emit(record)
@@ -77,14 +87,19 @@ class Supervisor:
         """Repeat the most important records at the very end of the log, and return the pod's termination message."""
         if code and (buried := self._relay.buried_suspects()):
             self._emit(records.ExcerptRecord(lines=buried))
+        if self._inventory.ident:
+            self._inventory.join(_INVENTORY_SECONDS)
+        for error in {tuple(error.lines[-1:]): error for error in self._errors.values() if error.reason}.values():
+            self._relay.write_note(_declared(error))
         latest = self._latest.get
         endings = [latest(records.StopRecord), latest(records.CompleteRecord), *self._errors.values()]
-        earlier = [*endings, latest(records.ProgressRecord)]
+        earlier = [*endings, latest(records.ProgressRecord), *self._ends, self._inventory.record if code else None]
         repeated = [replace(record, repeated=True) for record in earlier if record]
         for record in repeated:
             self._relay.write_record(record)
-        ending = self._emit(records.ExitRecord(code=code, rank=self._first_rank))
-        return self._relay.mask(records.fit([ending, *repeated], _TERMINATION_MESSAGE_BYTES - 128))
+        out_of_memory = self._roster.oom.killed_recently() if code else None
+        ending = self._emit(records.ExitRecord(code=code, rank=self._first_rank, out_of_memory=out_of_memory))
+        return records.fit(self._secrets.mask_fields([ending, *repeated]), _TERMINATION_MESSAGE_BYTES - 128)
 
     def _supervise(self, inbox: socket.socket) -> int:
         """Start the launcher and serve it until it exits. Then kill whatever is left, and return its exit code."""
@@ -96,6 +111,7 @@ class Supervisor:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             start_new_session=True,  # a terminal's Ctrl-C must reach only the supervisor
+            preexec_fn=processes.stop_with_parent,
         )
         assert launcher.stdout
         output = launcher.stdout.fileno()
@@ -112,6 +128,8 @@ class Supervisor:
             self._stop_if_due(launcher.pid, now)
             code = processes.reap().get(launcher.pid)
         launcher.returncode = code
+        self._read(inbox, output)
+        self._roster.excuse_all()
         processes.send_signal(processes.descendants())
         while self._read(inbox, output):
             pass
@@ -124,6 +142,7 @@ class Supervisor:
         Messages are handled first. A step that was logged after a later error would look as if the run had survived the
         error.
         """
+        gone = self._roster.gone()  # first, so that all that these ranks have said is read below
         try:
             text = os.read(output, 2**20)
         except BlockingIOError:
@@ -132,22 +151,34 @@ class Supervisor:
             while True:
                 if delivery := channel.decode(inbox.recv(2**18)):
                     self._on_message(delivery)
+        self._roster.read_output(text)
+        for record in self._roster.vanished(gone):
+            self._on_end(record)
         if text:
-            self._launcher_is_stopping |= b"closing signal SIGTERM" in text
-            self._relay.feed(text)
+            self._relay.feed(self._without_launchers_traceback(text, len(gone) == len(self._roster.ranks)))
             self._activity.mark_active(time.monotonic())
         return bool(text)
+
+    def _without_launchers_traceback(self, text: bytes, ranks_are_gone: bool) -> bytes:
+        """Leave out the launcher's own traceback if every error explains itself, as it would only bury them."""
+        if self._launcher_is_muted:
+            return b""
+        if ranks_are_gone and self._errors and all(error.reason for error in self._errors.values()):
+            text, self._launcher_is_muted = text.partition(_TRACEBACK)[0], _TRACEBACK in text
+        return text
 
     def _on_message(self, delivery: channel.Delivery) -> None:
         """Act on one message from a rank."""
         message, now = delivery.message, time.monotonic()
-        if isinstance(message, messages.Heartbeat) and delivery.pid not in self._ranks:
-            self._ranks[delivery.pid] = RankState(delivery.rank, delivery.pid, now, message.thread)
-        rank = self._ranks.get(delivery.pid) or RankState(delivery.rank, delivery.pid, now)
         if isinstance(message, messages.Heartbeat):
-            rank.in_collective = message.in_collective
+            self._roster.enrol(delivery.rank, delivery.pid, message.thread, now)
+        rank = self._roster.ranks.get(delivery.pid) or RankState(delivery.rank, delivery.pid, now)
+        if isinstance(message, messages.Heartbeat):
+            rank.in_collective, rank.collective = message.in_collective, message.collective
             if rank.update(message.steps, message.work, message.stack, now):
                 self._activity.mark_active(now)
+        elif isinstance(message, records.Position):
+            rank.position = message
         elif isinstance(message, messages.SavesOnStop):
             self._saves_on_stop = True
         elif isinstance(message, messages.CorrectionMade):
@@ -155,7 +186,8 @@ class Supervisor:
                 self._corrections.append(message.name)
                 self._emit(records.GuardRecord())
         elif isinstance(message, messages.RankEnded):
-            rank.ended = True
+            if record := self._roster.end(rank, message):
+                self._on_end(record)
             if message.failed:
                 self._schedule_kill(now)
         elif isinstance(message, records.ErrorRecord):
@@ -168,6 +200,11 @@ class Supervisor:
         elif isinstance(message, records.Record) and type(message) not in self._latest:
             self._emit(message)
 
+    def _on_end(self, record: records.EndRecord) -> None:
+        self._ends.append(self._emit(record))
+        if record.how != "finished" and not self._inventory.ident:
+            self._inventory.start()
+
     def _on_progress(self, progress: records.ProgressRecord) -> None:
         """Log the progress of the pod's first rank."""
         # A script's step is reported late. One made before an error is no sign that the run survived it.
@@ -177,17 +214,17 @@ class Supervisor:
             self._relay.forget_suspects()
 
     def _sample(self, now: float) -> None:
-        """Look at the processes, to find ranks that have died and to tell whether the pod is idle."""
+        """Look at the processes, to tell whether a rank has failed and whether the pod is idle."""
         self._relay.flush()
-        usage = processes.descendants()
-        for rank in self._ranks.values():
-            if not rank.ended and rank.pid not in usage:
-                rank.ended = True
+        self._roster.oom.killed_recently()
+        if self._inventory.record and records.LibrariesRecord not in self._latest:
+            self._emit(self._inventory.record)
+        ranks = self._roster.in_order()
         # A rank that ended without a message may have called os._exit(0). It failed if the launcher stops the rest.
-        if self._launcher_is_stopping and any(rank.ended for rank in self._ranks.values()):
+        if self._roster.launcher_is_stopping and any(rank.ended for rank in ranks):
             self._schedule_kill(now)
-        self._activity.sample(usage, self._ranks, now)
-        self._stalls.check(sorted(self._ranks.values(), key=lambda rank: rank.number), now)
+        self._activity.sample(processes.descendants(), self._roster.ranks, now)
+        self._stalls.check(ranks, now)
 
     def _schedule_kill(self, now: float) -> None:
         """Set the times at which to kill the ranks and then everything else, after a rank has failed.
@@ -215,10 +252,12 @@ class Supervisor:
             self._kill_all_at = now
         if now >= self._kill_ranks_at:
             self._kill_ranks_at = float("inf")
-            alive = processes.descendants().keys() & self._ranks.keys()
-            self._emit(records.KilledRecord(killed=[self._ranks[pid].number for pid in alive]))
+            alive = processes.descendants().keys() & self._roster.ranks.keys()
+            self._emit(records.KilledRecord(killed=[self._roster.ranks[pid].number for pid in alive]))
+            self._roster.excuse_all()
             processes.send_signal(alive)
         if now >= self._kill_all_at:
+            self._roster.excuse_all()
             processes.send_signal(processes.descendants())
 
     def _abort_requested(self) -> bool:
@@ -230,7 +269,7 @@ class Supervisor:
     def _on_signal(self, number: int, _: object) -> None:
         self._signal = number
 
-    def _emit(self, record: records.Record) -> records.Record:
+    def _emit(self, record: _R) -> _R:
         """Add the time to a record, write it to the log and remember it as the latest of its kind."""
         record = replace(record, time=round(time.time(), 3))
         if self._corrections and isinstance(record, _RECORDS_WITH_CORRECTIONS):
@@ -238,6 +277,13 @@ class Supervisor:
         self._latest[type(record)] = record
         self._relay.write_record(record)
         return record
+
+
+def _declared(error: records.ErrorRecord) -> bytes:
+    """Return the line that ends the log's text after an error that explains itself."""
+    message = "\n".join(error.lines).rpartition("Diagnosed: ")[2]
+    text = records.DECLARED_ERROR.format(rank=error.rank, reason=error.reason, message=message)
+    return f"{text}\n".encode(errors="replace")
 
 
 def main() -> int:

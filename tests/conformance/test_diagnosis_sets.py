@@ -7,7 +7,10 @@ import pytest
 from tests.support.jobs import QLORAJOB
 
 
-@pytest.mark.parametrize("index", ["reports/index.jsonl", "diagnosis/runs/index.jsonl", "diagnosis/symptoms.jsonl"])
+@pytest.mark.parametrize(
+    "index",
+    ["reports/index.jsonl", "diagnosis/runs/index.jsonl", "diagnosis/symptoms.jsonl", "diagnosis/situations.jsonl"],
+)
 def test_every_case_is_right(shared, index):
     command = shlex.join([QLORAJOB, "diagnose", "--output", "json"])
     arguments = [shared / "diagnosis/score.py", shared / index, "--all-shapes", "--command", command]

@@ -13,6 +13,7 @@ FAULTS = {
     "exhaust_memory": ("HostOutOfMemory", {"pod": {"resources": {"limits": {"memory": "1Gi"}}}}),
     "hang": ("RankStalled", {"failurePolicy": {"stallTimeoutSeconds": 10}}),
     "fill_shared_memory": ("SharedMemoryExhausted", {"pod": {"sharedMemory": "8Mi"}}),
+    "sigkill": ("Killed", {}),
     "fill_output": ("DiskFull", {"output": {"uri": "pvc://tiny"}}),
 }
 # `make test` has the same kinds of fault in the tests below and in tests/local/test_scripts.py.
@@ -22,8 +23,8 @@ LONG_FAULTS = {
     "fill_own_disk": ("DiskFull", {"pod": {"resources": {"limits": {"ephemeral-storage": "16Mi"}}}}),
     "exception_then_flood": ("UserCodeError", {}),
     "exception_then_hang": ("UserCodeError", {}),
-    "fatal_line_then_silence": ("SharedMemoryExhausted", {}),
-    "sigkill": ("HostOutOfMemory", {}),
+    "fatal_line_then_silence": ("SharedMemoryExhausted", {"failurePolicy": {"stallTimeoutSeconds": 10}}),
+    "desert": ("RankStalled", {}),
 }
 
 
@@ -51,7 +52,7 @@ def assert_traced_to_the_second_pod(cluster, fault, reason):
 @pytest.mark.parametrize(
     "faults",
     [
-        pytest.param(FAULTS, id="four jobs at once"),
+        pytest.param(FAULTS, id="five jobs at once"),
         *(pytest.param({fault: case}, id=fault, marks=pytest.mark.long) for fault, case in LONG_FAULTS.items()),
     ],
 )
@@ -59,6 +60,27 @@ def test_the_reason_and_the_pod_are_named_and_the_logs_stay(cluster, faults):
     cluster.apply(*(job_for(fault, **spec) for fault, (_, spec) in faults.items()))
     for fault, (reason, _) in faults.items():
         assert_traced_to_the_second_pod(cluster, fault, reason)
+
+
+def test_no_value_of_a_secret_reaches_the_status_or_the_log_however_it_enters_the_pod(cluster):
+    values = {"ONE": 'first "quoted" value', "TWO": "second-value", "THREE": "third\nvalue-on-two-lines"}
+    secrets = [
+        {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name.lower()}, "stringData": {name: value}}
+        for name, value in values.items()
+    ]
+    pod = {
+        "env": [{"name": "ONE", "valueFrom": {"secretKeyRef": {"name": "one", "key": "ONE"}}}],
+        "envFrom": [{"secretRef": {"name": "two"}}],
+        "volumes": [{"name": "three", "secret": {"secretName": "three"}}],
+        "volumeMounts": [{"name": "three", "mountPath": "/keys"}],
+    }
+    spec = jobs.merged(jobs.SMALL_PODS, {"pod": pod, "distributed": {"pods": 1}})
+    cluster.apply(*secrets, jobs.script_job("leak", FAULTS_URI, "leak", "ONE", "TWO", "/keys/THREE", **spec))
+    status = cluster.finished("leak")
+    assert status["failure"]["message"].count("[redacted]") == 7
+    (leaky,) = cluster.children("pods", "leak")
+    shown = json.dumps(status) + cluster.kubectl("logs", leaky["metadata"]["name"]).stdout
+    assert not re.search("quoted|second-value|third|two-lines", shown)
 
 
 def test_submit_watch_explain_and_logs_tell_of_an_error_beside_a_busy_peer(cluster):

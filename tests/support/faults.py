@@ -1,6 +1,7 @@
 """A user's script that trains for a moment, and then does on its last rank what its first argument names."""
 
 import ctypes
+import json
 import os
 import signal
 import sys
@@ -67,6 +68,32 @@ def silent_exit():
     os._exit(3)
 
 
+def desert():
+    sys.exit(0)  # the deserting line
+
+
+def desert_silently():
+    os._exit(0)
+
+
+def skip_to_a_barrier():
+    dist.barrier()  # the skipping line
+
+
+def reduce_another_size():
+    dist.all_reduce(torch.ones(4096))
+
+
+def call_with_an_old_keyword():
+    from accelerate.utils import send_to_device
+
+    send_to_device(torch.ones(1), "cpu", blocking=True)
+
+
+def misuse_a_library():
+    torch.optim.SGD(model.parameters(), lr=-1)  # the misusing line
+
+
 def hang():
     time.sleep(3600)  # the hung line
 
@@ -88,6 +115,27 @@ def exception_then_hang():
 def fatal_line_then_silence():
     print("RuntimeError: unable to write to file </torch_7_8_9>: No space left on device (28)")
     hang()
+
+
+def harmless_words_then_sleep():
+    """A caught error, data that quotes others, and a launcher's words, each of which once ended a job."""
+    try:
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    except RuntimeError:
+        traceback.print_exc()
+    print("A sample:\nOSError: [Errno 28] No space left on device\nSending process 7 closing signal SIGTERM")
+    time.sleep(float(ARGUMENTS[0]))
+
+
+def printed_error_then_sigkill():
+    print("A sample:\nOSError: [Errno 28] No space left on device")
+    sigkill()
+
+
+def leak():
+    values = [os.environ.get(name) or Path(name).read_text() for name in ARGUMENTS]
+    print(*values, values, json.dumps(values), sep="\n")
+    raise ValueError(f"{values[0]} {values} {json.dumps(values)}")
 
 
 def printed_error_then_flood():

@@ -7,9 +7,15 @@ import pytest
 from qlorajob.api import crd
 from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Spec
-from qlorajob.diagnosis import pods, verdict
+from qlorajob.api.status import Status
+from qlorajob.diagnosis import pods, rules, verdict
+from qlorajob.diagnosis.anatomy import Manner
 from qlorajob.diagnosis.catalogue import Depth, Then, causes
-from tests.support import logs
+from qlorajob.diagnosis.suspect import Suspect, Weight
+from qlorajob.lifecycle import facts
+from qlorajob.planning.validation import validate
+from qlorajob_supervisor import phases
+from tests.support import jobs, logs
 from tests.support.logs import SITE
 
 EXCEPTIONS = [
@@ -50,10 +56,16 @@ EXCEPTIONS = [
     ("ExportDamaged", "Diagnosed: merged/ is not the model that was trained: its loss is 9.1, and should be 0.6"),
     ("RanksDiverged", "Diagnosed: the ranks ended with different adapters, so they trained apart"),
     ("HubUnreachable", "huggingface_hub.errors.HfHubHTTPError: 503 Server Error: Service Unavailable"),
+    ("GpuArchUnsupported", "torch.AcceleratorError: CUDA error: no kernel image is available for execution"),
+    ("CheckpointMismatch", "RuntimeError: Error(s) in loading state_dict for PeftModel:\n\tsize mismatch for a.weight"),
+    ("VisionInputMismatch", "ValueError: Image features and image tokens do not match, tokens: 0, features: 64"),
+    ("CompileFailure", "torch._dynamo.exc.BackendCompilerFailed: backend='inductor' raised:"),
+    ("ShapeMismatch", "RuntimeError: shape '[2, 3]' is invalid for input of size 7"),
+    ("InvalidArguments", "ValueError: `eval_steps` must be a multiple of `logging_steps`"),
     ("Terminated", "KeyboardInterrupt"),
     ("CollectiveTimeout", "RuntimeError: Timed out waiting 1800000ms for recv operation to complete"),
     ("PeerLost", logs.PEER_LOST),
-    ("Unknown", "RuntimeError: shape '[2, 3]' is invalid for input of size 7"),
+    ("LibraryError", "ZeroDivisionError: division by zero"),
 ]
 FRAMES = [
     ("UserCodeError", "KeyError: 'text'", None),
@@ -78,6 +90,7 @@ POD_STATES = [
     ("Evicted", DELETED, {"conditions": [condition("DisruptionTarget", reason="EvictionByEvictionAPI")]}),
     ("Evicted", {}, evicted("The node was low on resource: memory. Threshold quantity: 100Mi, available: 9Mi.")),
     ("Preempted", DELETED, {"conditions": [condition("DisruptionTarget", reason="PreemptionByScheduler")]}),
+    ("Killed", {}, {"containerStatuses": [{"name": "trainer", "state": {"terminated": {"exitCode": 137}}}]}),
     ("NodeLost", {}, {**RUNNING, "conditions": [condition("ContainersReady"), condition("Ready", "False")]}),
     ("DiskFull", {}, evicted("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi.")),
     ("HostOutOfMemory", {}, evicted("The node was low on resource: memory. Container trainer was using 9Gi")),
@@ -92,7 +105,9 @@ OBSTACLES = [
     ("PodRejected", "FailedCreate", "violates PodSecurity"),
     (None, "FailedMount", "failed to sync configmap cache: timed out waiting for the condition"),
 ]
-TESTED_IN_TEST_DECIDE = {"InvalidSpec", "RankStalled", "DeadlineExceeded"}
+WITH_CASES = [each for cause in causes().values() for each in (cause, *cause.cases.values())]
+ONLY_FROM_KUBERNETES = {"DeadlineExceeded", "Evicted", "ImagePullFailed", "PodRejected", "Preempted", "Unschedulable"}
+TESTED_IN_TEST_DECIDE = {"InvalidSpec", "RankStalled", "DeadlineExceeded", "Unknown"}
 
 
 @pytest.mark.parametrize(("reason", "message"), EXCEPTIONS)
@@ -121,7 +136,36 @@ def test_every_cause_has_a_case():
     assert cases | TESTED_IN_TEST_DECIDE == set(causes()) >= set(Reason)
 
 
-@pytest.mark.parametrize("cause", causes().values(), ids=causes())
+def test_every_rule_names_a_real_cause_manner_and_phase():
+    for rule in rules.inferences():
+        assert (rule.reason in causes(), rule.by in (None, "user", "library")) == (True, True), rule
+        assert (set(rule.manner) - set(Manner), set(rule.phase) - {"none", *phases.NAMES}) == (set(), set()), rule
+
+
+@pytest.mark.parametrize("cause", WITH_CASES, ids=lambda cause: cause.reason)
+def test_a_saved_logs_verdict_speaks_of_no_pod_and_no_spec(cause):
+    failure = verdict.failure(verdict.Verdict(Suspect(cause.reason, Weight.MENTION, case=cause)), verdict.JobFacts())
+    assert cause.reason in ONLY_FROM_KUBERNETES or not re.search(r"\bpod|\bspec\.", failure.message + failure.fix)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"training": {"precision": "fp32", "gradientCheckpointing": "always", "microBatchSize": 1, "compile": True}},
+        {"training": {"precision": "bf16", "gradientCheckpointing": "never"}, "distributed": {"strategy": "zero2"}},
+        {"distributed": {"nccl": {"debug": "INFO", "infiniband": "disabled"}, "gpusPerPod": 0}},
+    ],
+)
+def test_no_fix_repeats_the_current_value(settings):
+    job = facts.of(validate(jobs.manifest(**settings)).spec, Status())
+    for cause in WITH_CASES:
+        fix = verdict.failure(verdict.Verdict(Suspect(cause.reason, Weight.MENTION, case=cause)), job).fix
+        assert fix.endswith(".")
+        assert not re.search(r"\(now ([^)]+)\) to \1|[Ll]ower \S+ \(now 1\)|in place of spec.pod.image", fix), fix
+
+
+@pytest.mark.parametrize("cause", WITH_CASES, ids=lambda cause: cause.reason)
 def test_an_entry_names_real_fields_and_policies(cause):
     assert cause.then in list(Then)
     assert cause.depth in list(Depth)

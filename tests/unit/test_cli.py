@@ -64,6 +64,19 @@ def test_diagnose_names_the_file_with_the_cause(tmp_path):
     )
 
 
+def test_diagnose_reads_a_cut_off_archive_as_far_as_it_goes(tmp_path):
+    whole = gzip.compress("\n".join([*logs.crashed(logs.OUT_OF_MEMORY, 1), *map(str, range(9000))]).encode())
+    (cut := tmp_path / "pod.log.gz").write_bytes(whole[: len(whole) // 2])
+    done = cli("diagnose", "--output", "json", cut)
+    assert (done.returncode, json.loads(done.stdout)["reason"], "is cut off" in done.stderr) == (
+        0,
+        "GpuOutOfMemory",
+        True,
+    )
+    cut.write_bytes(whole[:12])
+    assert (cli("diagnose", cut).returncode, "cannot read" in cli("diagnose", cut).stderr) == (2, True)
+
+
 def test_diagnose_has_no_reason_where_nothing_failed():
     assert json.loads(cli("diagnose", "-o", "json", "-", input="").stdout) == {"reason": None, "source": None}
 

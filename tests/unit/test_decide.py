@@ -115,12 +115,20 @@ def test_a_hang_needs_every_pod_to_be_idle_for_the_whole_timeout():
 
 @pytest.mark.parametrize(
     ("error", "fell_silent_at_once", "reason"),
-    [(logs.OUT_OF_MEMORY, True, "GpuOutOfMemory"), (logs.OUT_OF_MEMORY, False, None), ("ImportError: x", True, None)],
+    [
+        (logs.OUT_OF_MEMORY, True, "GpuOutOfMemory"),
+        (logs.OUT_OF_MEMORY, False, "RankStalled"),
+        ("ImportError: x", True, "RankStalled"),
+    ],
 )
-def test_only_a_fatal_line_right_before_the_silence_skips_the_timeout(error, fell_silent_at_once, reason):
+def test_a_fatal_line_right_before_the_silence_explains_a_hang_but_only_at_the_timeout(
+    error, fell_silent_at_once, reason
+):
     job = Job()
-    job.see(running(0, [idle(0, 10, True)]), running(1, [error, idle(1, 10, False, afterError=fell_silent_at_once)]))
-    assert job.status.reason == reason
+    for seconds, expected in ((599, None), (600, reason)):
+        silent = idle(1, seconds, False, afterError=fell_silent_at_once)
+        job.see(running(0, [idle(0, seconds, True)]), running(1, [error, silent]))
+        assert job.status.reason == expected
 
 
 def test_ranks_that_all_wait_are_a_collective_timeout():

@@ -37,7 +37,7 @@ def test_out_of_memory_halves_the_micro_batch_then_checkpoints_then_fails():
         tried.append((training["microBatchSize"], training["gradientCheckpointing"]))
     assert tried == [(2, "never"), (1, "never"), (1, "always")]
     assert (job.status.reason, job.status.retries) == ("GpuOutOfMemory", None)
-    assert "microBatchSize (now 1)" in job.status.failure.fix
+    assert job.status.failure.fix.startswith("Lower spec.training.maxLength (now 2048)")
 
 
 @pytest.mark.parametrize("checkpointing", ["auto", "never", "always"])

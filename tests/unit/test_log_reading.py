@@ -27,6 +27,7 @@ from tests.unit.test_causes import EXCEPTIONS
 
 CAUSED = "\nThe above exception was the direct cause of the following exception:\n"
 DURING = "\nDuring handling of the above exception, another exception occurred:\n"
+SLURM = "slurmstepd: error: *** JOB 81 ON gpu-7 CANCELLED AT 2026-12-25T05:41:00"
 NOISE = [
     "cuda/__init__.py:129: UserWarning: CUDA initialization: Unexpected error from cudaGetDeviceCount()",
     "[W1225 05:30:18.425 socket.cpp:464] [c10d] The server socket has failed to listen on [::]:29500 (errno: 97).",
@@ -50,6 +51,11 @@ def joined(lines, template="{}\n"):
     return "".join(map(template.format, lines))
 
 
+def logcli(lines):
+    return [f'2026-12-25T05:{n // 60:02}:{n % 60:02}Z {{pod="a-1", stream="stderr"}} {x}' for n, x in enumerate(lines)]
+
+
+CRI = "2026-12-25T05:41:00.123456789Z stderr"
 SHAPES = {
     "plain": lambda lines: joined(lines).encode(),
     "crlf with a BOM": lambda lines: joined(lines, "{}\r\n").encode("utf-8-sig"),
@@ -62,6 +68,20 @@ SHAPES = {
     "kubectl": lambda lines: joined(lines, "[pod/a-1/trainer] 2026-12-25T05:41:00.123456789Z {}\n").encode(),
     "container runtime": lambda lines: joined(lines, "2026-12-25T05:41:00.1+01:00 stderr F {}\n").encode(),
     "docker": lambda lines: joined(json.dumps({"log": f"{line}\n", "stream": "stderr"}) for line in lines).encode(),
+    "split by the runtime": lambda lines: joined(
+        f"{CRI} {tag} {part}" for line in lines for tag, part in (("P", line[:5]), ("P", line[5:30]), ("F", line[30:]))
+    ).encode(),
+    "srun": lambda lines: joined(lines, " 3: {}\n").encode(),
+    "compose": lambda lines: joined(lines, "trainer-1  | {}\n").encode(),
+    "compose with times": lambda lines: joined(lines, "ft_trainer_1 | 2026-12-25T05:41:00.123456789Z {}\n").encode(),
+    "journald": lambda lines: joined(lines, "Dec  5 05:41:00 gpu-7 python3[812]: {}\n").encode(),
+    "journald iso": lambda lines: joined(lines, "2026-12-25T05:41:00+00:00 gpu7 train.sh[812]: {}\n").encode(),
+    "journald json": lambda lines: joined(json.dumps({"_PID": "8", "MESSAGE": line}) for line in lines).encode(),
+    "aws": lambda lines: joined(lines, "2026-12-25T05:41:00.123000+00:00 job/algo-1-1766641260 {}\n").encode(),
+    "aws short": lambda lines: joined(lines, "2026-12-25T05:41:00 {}\n").encode(),
+    "logcli forward": lambda lines: joined(logcli(lines)).encode(),
+    "logcli": lambda lines: joined(reversed(logcli(lines))).encode(),
+    "qlorajob run": lambda lines: joined(lines, "[my-job-1-0] {}\n").encode(),
     "after a bar": lambda lines: joined(lines, "\r  5%|▌  | 3/60 [00:03<00:57,  1.0it/s]{}\n").encode(),
 }
 
@@ -71,7 +91,9 @@ SHAPES = {
     "lines", [crashed(OUT_OF_MEMORY, 1), crashed("KeyError: 'x'", 1, raised_in=None), launcher_summary(1, -9)]
 )
 def test_the_way_a_log_was_saved_changes_nothing(shape, lines):
-    assert failure_in(SHAPES[shape](lines)) == failure_in(lines) is not None
+    from_the_bar = {"step", "phase"} if shape == "after a bar" else None
+    saved, clean_log = (failure_in(each).model_dump(exclude=from_the_bar) for each in (SHAPES[shape](lines), lines))
+    assert saved == clean_log
 
 
 @pytest.mark.parametrize(
@@ -163,7 +185,7 @@ def test_no_input_crashes_it_or_gives_an_unprintable_status(parts, separator):
             ],
             "UserCodeError",
         ),
-        (boxed("KeyError: 1"), "Unknown"),
+        (boxed("KeyError: 1"), "LibraryError"),
         ([" ".join(traceback(OUT_OF_MEMORY))], "GpuOutOfMemory"),
         (["job died: " + repr("\n".join(traceback("KeyError: 1", raised_in=None)))], "UserCodeError"),
         (
@@ -189,6 +211,24 @@ def test_no_input_crashes_it_or_gives_an_unprintable_status(parts, separator):
             "CollectiveTimeout",
         ),
         ([*traceback(PEER_LOST, 0), *launcher_summary(1, -11)], "NativeCrash"),
+        (
+            [*STEPS, "srun: error: Node failure on gpu-7", "srun: Job step aborted: Waiting up to 32 seconds"],
+            "NodeLost",
+        ),
+        (
+            [*STEPS, f"{SLURM} DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***", *traceback(PEER_LOST)],
+            "NodeLost",
+        ),
+        ([*STEPS, f"{SLURM} ***"], "Terminated"),
+        ([*STEPS, "srun: error: gpu-7: task 3: Segmentation fault (core dumped)"], "NativeCrash"),
+        ([*STEPS, "srun: error: gpu-7: task 3: Exited with exit code 2"], "Unknown"),
+        ([*STEPS, "2026-12-25 05:41:00 FATAL the licence server is gone"], "LibraryError"),
+        (["2026-12-25 05:41:00 FATAL the licence server is gone", *STEPS], None),
+        (["train.py: error: unrecognized arguments: --lr 1"], "InvalidArguments"),
+        ([*STEPS, *traceback("KeyError: 1")[:-1]], "LibraryError"),
+        ([*traceback("KeyError: 1")[:-1], *STEPS], None),
+        ([*traceback(": CUDA out of memory.")], "GpuOutOfMemory"),
+        (["qlorajob: rank 0 failed with DiskFull: it is", logs.record("exit", code=1)], "Unknown"),
         (["run.sh: line 3:    77 Killed                  python train.py"], "HostOutOfMemory"),
         (["{'loss': '0', 'grad_norm': 'nan'}"] * 2, "LossDiverged"),
         (["{'loss': '2.1', 'grad_norm': 'nan'}"] * 2, None),
@@ -200,6 +240,18 @@ def test_no_input_crashes_it_or_gives_an_unprintable_status(parts, separator):
 )
 def test_structure_comes_before_words(lines, reason):
     assert reason_in(lines) == reason
+
+
+@pytest.mark.parametrize(("prefix", "rank"), [("{}: ", 2), ("trainer-{}  | ", None), ("[pod/a-{}/trainer] ", None)])
+def test_the_interleaved_sources_of_a_merged_log_are_told_apart(prefix, rank):
+    errors = [traceback(PEER_LOST), traceback(PEER_LOST), traceback("KeyError: 1", raised_in="/code/data.py:load")]
+    merged = [prefix.format(n) + line for lines in zip(*errors, strict=True) for n, line in enumerate(lines)]
+    failure = failure_in(merged)
+    assert (failure.reason, failure.rank, failure.user_line) == ("UserCodeError", rank, "/code/data.py:99")
+
+
+def test_a_slurm_task_that_runs_a_launcher_is_not_taken_for_a_rank():
+    assert failure_in([f"1: {line}" for line in (*traceback(OUT_OF_MEMORY), *launcher_summary(8))]).rank == 8
 
 
 def test_one_ranks_cause_beats_seven_timeouts():
@@ -272,6 +324,15 @@ def test_chunk_boundaries_do_not_matter():
         "['train.py', '--hub_token', '{}']",
         "password: {}",
         "sk-{}",
+        "aws_secret_access_key = {}",
+        "clientSecret={}",
+        "PGPASSWORD={} psql",
+        "DB_PASS={}",
+        "OPENAI_APIKEY={}",
+        '{{"password": "a \\" b {}"}}',
+        '{{\\"clientSecret\\": \\"{}\\"}}',
+        "postgresql://me:a/b@c#{}@db:5432/x",
+        "redis://:{}@cache",
     ],
 )
 def test_credentials_are_redacted(template):
@@ -282,7 +343,15 @@ def test_credentials_are_redacted(template):
 
 
 @pytest.mark.parametrize(
-    "text", ["set pad_token=tokenizer.eos_token", "in hf_hub_download_to_cache_dir", "KeyError: 'token'"]
+    "text",
+    [
+        "set pad_token=tokenizer.eos_token",
+        "in hf_hub_download_to_cache_dir",
+        "KeyError: 'token'",
+        "https://host:443/org/name@main",
+        "if token == eos_id:",
+        "max_new_tokens=4096",
+    ],
 )
 def test_ordinary_words_are_not(text):
     assert clean(text, 300) == text

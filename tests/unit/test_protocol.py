@@ -25,6 +25,17 @@ PROGRESS_FIELDS = {
     "microBatchTokens": 512,
     "optimisationsDropped": [{"name": "packing", "reason": "why"}],
 }
+COLLECTIVE, POSITION = records.Collective(4, "barrier", "", False, True), records.Position("training", 2, ["a line 1"])
+COLLECTIVE_FIELDS = {"number": 4, "name": "barrier", "sizes": "", "finished": False, "isRoutine": True}
+POSITION_FIELDS = {"phase": "training", "step": 2, "rows": ["a line 1"]}
+ENDED = {
+    "ended": True,
+    "waiting": False,
+    "stack": [],
+    "collective": COLLECTIVE_FIELDS,
+    "position": POSITION_FIELDS,
+    "gpu": "0",
+}
 RECORDS = [
     (PROGRESS, "progress", PROGRESS_FIELDS),
     (records.CompleteRecord(eval_loss_after=1.5, rows_read=0), "complete", {"evalLossAfter": 1.5, "rowsRead": 0}),
@@ -36,6 +47,20 @@ RECORDS = [
         records.IdleRecord(seconds=10, ranks=[records.RankSnapshot(**RANK | {"stack": [records.SourceLine(**FRAME)]})]),
         "idle",
         {"seconds": 10, "timedOut": False, "afterError": False, "ranks": [RANK]},
+    ),
+    (
+        records.EndRecord(
+            how="vanished",
+            out_of_memory=False,
+            state=records.RankSnapshot(1, 3, True, False, [], COLLECTIVE, POSITION, "0"),
+        ),
+        "end",
+        {"how": "vanished", "outOfMemory": False, "state": RANK | ENDED},
+    ),
+    (
+        records.LibrariesRecord(versions={"a_b": "1"}, unmet=[records.UnmetRequirement("a_b", "c", ">2")]),
+        "libraries",
+        {"versions": {"a_b": "1"}, "unmet": [{"package": "a_b", "needs": "c", "specifier": ">2"}]},
     ),
     (records.ActiveRecord(), "active", {}),
     (records.KilledRecord(killed=[2]), "killed", {"killed": [2]}),
@@ -52,6 +77,12 @@ MESSAGES = [
     (messages.SavesOnStop(), "saves-on-stop", {}),
     (messages.CorrectionMade("DeviceBound"), "correction", {"name": "DeviceBound"}),
     (messages.RankEnded(failed=False), "ended", {"failed": False}),
+    (
+        messages.RankEnded(False, [], 3, COLLECTIVE),
+        "ended",
+        {"failed": False, "stack": [], "steps": 3, "collective": COLLECTIVE_FIELDS},
+    ),
+    (POSITION, "position", POSITION_FIELDS),
 ]
 
 

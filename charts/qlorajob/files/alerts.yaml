@@ -19,6 +19,11 @@ groups:
         expr: sum(increase(qlorajob_failures_total{reason="GpuHardwareFault"}[1h])) > 0
         labels: {severity: warning}
         annotations: {summary: "A GPU failed during a job. The job's status names the node."}
+      - alert: QLoraJobStraggler
+        expr: qlorajob_job_straggler_slowdown > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A rank on the node {{ $labels.job_node }} holds back the job {{ $labels.job_name }}."}
       - alert: QLoraJobGpuTimeLost
         expr: >-
           sum(increase(qlorajob_gpu_seconds_total{outcome="lost"}[1d])) > 3600

@@ -15,13 +15,13 @@ import time
 import types
 from pathlib import Path
 
-from qlorajob_supervisor import dumps
+from qlorajob_supervisor import dumps, processes
 from qlorajob_supervisor.in_rank import errors
 from qlorajob_supervisor.in_rank.guard import Guard
 from qlorajob_supervisor.in_rank.probe import Probe
 from qlorajob_supervisor.launch import Launch
+from qlorajob_supervisor.masking import Secrets
 from qlorajob_supervisor.protocol import channel
-from qlorajob_supervisor.protocol.messages import RankEnded
 
 _PACKAGE = "qlorajob_supervisor"
 _SETTLE_SECONDS = 0.25
@@ -30,6 +30,7 @@ _SETTLE_SECONDS = 0.25
 def main() -> None:
     """Run one rank, with the probe and the guard in place."""
     launch = Launch.read(os.environ[channel.CONFIG_VARIABLE])
+    processes.stop_with_parent()
     faulthandler.enable(all_threads=False)
     # gloo's threads need the GIL to free a finished collective, and abort the process if Python is shutting down by
     # then. They cannot be joined, so the last exit handler leaves the GIL to them.
@@ -47,14 +48,16 @@ def main() -> None:
         finally:
             probe.report_last_step()
     except SystemExit as ending:
-        channel.send(RankEnded(failed=ending.code not in (0, None)))
+        probe.report_end(ending.code not in (0, None), errors.stack_of(ending))
         raise
     except BaseException as error:
-        channel.send(errors.describe(error))
-        errors.drop_wrapper_frames(error)
-        sys.excepthook(type(error), error, error.__traceback__)
+        channel.send(record := errors.describe(error, Secrets.of(launch.secret_variables, launch.secret_paths)))
+        if not record.reason:  # the supervisor prints an error that explains itself, and no traceback can add to it
+            errors.drop_wrapper_frames(error)
+            sys.excepthook(type(error), error, error.__traceback__)
+        probe.report_end(True, errors.stack_of(error))
         sys.exit(1)
-    channel.send(RankEnded(failed=False))
+    probe.report_end(False, [])
 
 
 def _run(script: str | None) -> None:

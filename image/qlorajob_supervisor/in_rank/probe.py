@@ -12,7 +12,7 @@ from typing import Any, Counter
 from qlorajob_supervisor import stacks
 from qlorajob_supervisor.in_rank import flight_recorder
 from qlorajob_supervisor.protocol import channel
-from qlorajob_supervisor.protocol.messages import Heartbeat
+from qlorajob_supervisor.protocol.messages import Heartbeat, RankEnded
 from qlorajob_supervisor.protocol.records import ProgressRecord
 
 _HEARTBEAT_SECONDS = 0.5
@@ -54,6 +54,11 @@ class Probe(threading.Thread):
             self._reported_steps, self._reported_at = steps, time.monotonic()
             channel.send(ProgressRecord(step=steps, made_at=self._stepped_at))
 
+    def report_end(self, failed: bool, stack: list[stacks.Frame]) -> None:
+        """Say that the rank is ending, and after which collective, so that one which ends too early is known."""
+        kept = stacks.key_frames(stack, innermost=2)
+        channel.send(RankEnded(failed, kept, self._steps, flight_recorder.current_collective()))
+
     def _send_heartbeat(self) -> None:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         walked = traceback.walk_stack(frame) if frame else ()
@@ -63,7 +68,8 @@ class Probe(threading.Thread):
         is_still = stack == self._stack
         in_collective = is_still and flight_recorder.has_unfinished_collective()
         self._stack = stack
-        channel.send(Heartbeat(threading.get_native_id(), self._steps, self._work, stack, in_collective))
+        collective = flight_recorder.current_collective() if channel.pod_is_idle() else None
+        channel.send(Heartbeat(threading.get_native_id(), self._steps, self._work, stack, in_collective, collective))
         if time.monotonic() - self._reported_at > _REPORT_EVERY_SECONDS:
             self.report_last_step()
 

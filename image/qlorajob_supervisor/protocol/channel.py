@@ -16,10 +16,12 @@ STATE_VARIABLE = "QLORAJOB_STATE"
 CONFIG_VARIABLE = "QLORAJOB_CONFIG"
 SOCKET_FILE = "socket"
 STOP_FILE = "stop"
+IDLE_FILE = "idle"
+"""While it exists, heartbeats carry each rank's collective, which is too costly to look up during training."""
 STOPPED_EXIT_CODE = 143
 
 _SENT_BY_RANKS: tuple[type[Message], ...] = (
-    *(messages.Heartbeat, messages.SavesOnStop, messages.CorrectionMade, messages.RankEnded),
+    *(messages.Heartbeat, messages.SavesOnStop, messages.CorrectionMade, messages.RankEnded, records.Position),
     *(records.ProgressRecord, records.WarningsRecord, records.ErrorRecord, records.StopRecord, records.CompleteRecord),
 )
 _CLASS_BY_KIND = {cls.kind: cls for cls in _SENT_BY_RANKS}
@@ -61,6 +63,10 @@ def decode(datagram: bytes) -> Delivery | None:
         return Delivery(_CLASS_BY_KIND[fields["kind"]].from_wire(fields), fields["rank"], fields["pid"])
     except (ValueError, KeyError, TypeError):
         return None
+
+
+def pod_is_idle() -> bool:
+    return os.access(state_folder() / IDLE_FILE, os.F_OK)
 
 
 def stop_requested() -> bool:

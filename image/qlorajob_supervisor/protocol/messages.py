@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from qlorajob_supervisor.protocol.records import CorrectionName
-from qlorajob_supervisor.protocol.wire import Message
+from qlorajob_supervisor.protocol.records import Collective, CorrectionName
+from qlorajob_supervisor.protocol.wire import Message, arguments_for
 from qlorajob_supervisor.stacks import Frame
 
 
@@ -23,10 +23,12 @@ class Heartbeat(Message):
     stack: list[Frame]
     in_collective: bool
     """True if NCCL has not finished all the collectives that the rank has started."""
+    collective: Collective | None = None
+    """It is sent only while the supervisor asks for it."""
 
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> Heartbeat:
-        return super().from_wire({**fields, "stack": [Frame(*frame) for frame in fields["stack"]]})
+        return super().from_wire(_with_nested(fields))
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,24 @@ class CorrectionMade(Message):
 
 @dataclass(frozen=True)
 class RankEnded(Message):
-    """Reports that a rank has left its script, or the trainer, without an uncaught exception."""
+    """Reports that a rank has left its script or the trainer."""
 
     kind = "ended"
     failed: bool
+    stack: list[Frame] | None = None
+    """Where it left from. It is None when the trainer's ranks end together, as they have agreed to."""
+    steps: int | None = None
+    collective: Collective | None = None
+
+    @classmethod
+    def from_wire(cls, fields: dict[str, Any]) -> RankEnded:
+        return super().from_wire(_with_nested(fields))
+
+
+def _with_nested(fields: dict[str, Any]) -> dict[str, Any]:
+    stack, collective = fields.get("stack"), fields.get("collective")
+    return {
+        **fields,
+        "stack": stack and [Frame(*frame) for frame in stack],
+        "collective": collective and Collective(**arguments_for(Collective, collective)),
+    }

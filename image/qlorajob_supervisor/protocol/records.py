@@ -17,6 +17,8 @@ from qlorajob_supervisor.protocol.wire import Message
 VERSION = 1
 # The record separator of RFC 7464. The supervisor strips it from the job's output, so printing cannot forge a record.
 MARK = "\x1e"
+DECLARED_ERROR = "qlorajob: rank {rank} failed with {reason}: {message}"
+"""How the supervisor tells a reader of the log about an error whose reason is known."""
 
 CorrectionName = Literal["DeviceBound", "DeviceMapCorrected", "DeviceMapRemoved", "CheckpointingCorrected"]
 
@@ -65,6 +67,10 @@ class ProgressRecord(Record):
     """The length of the longest example, which is the smallest that a micro-batch can be made."""
     uncheckpointed_layers: int | None = None
     optimisations_dropped: list[DroppedFastPath] | None = None
+    straggler_rank: int | None = None
+    """The rank that holds the others back, if one does."""
+    straggler_slowdown: float | None = None
+    """Its compute time for each token, over the median of the other ranks'."""
     made_at: float | None = None
     """When a script made the step, on the monotonic clock. Only the supervisor reads it, and it is not logged."""
 
@@ -114,6 +120,8 @@ class ErrorRecord(Record):
     lines: list[str] = field(default_factory=list)
     reason: str | None = None
     """The value for `status.failure.reason`, if the code that raised the exception knew it."""
+    counterpart: str | None = None
+    """The package that lacks the attribute or the parameter that the exception is about."""
 
 
 @dataclass(frozen=True)
@@ -135,8 +143,35 @@ class SourceLine:
 
 
 @dataclass(frozen=True)
+class Collective:
+    """A collective of all ranks, as one rank's flight recorder has it."""
+
+    number: int
+    """Its place in the sequence of collectives, which must be the same on every rank."""
+    name: str
+    sizes: str
+    finished: bool
+    is_routine: bool
+    """True if the rank has gone from its previous collective to one like this before."""
+
+
+@dataclass(frozen=True)
+class Position(Message):
+    """What a rank of the trainer is working on. It says so beforehand, because a crash leaves it no time afterwards."""
+
+    kind = "position"
+    phase: str
+    step: int | None = None
+    rows: list[str] | None = None
+    """The file and line of the first few examples that it is working on."""
+    row_count: int | None = None
+    rows_are_at_fault: bool | None = None
+    """True once a failure has been narrowed down to these rows."""
+
+
+@dataclass(frozen=True)
 class RankSnapshot:
-    """Where one rank of an idle pod is."""
+    """Where a rank is, or where it was when it ended."""
 
     rank: int
     steps: int
@@ -144,6 +179,40 @@ class RankSnapshot:
     waiting: bool
     """True if it is waiting for other ranks."""
     stack: list[SourceLine]
+    collective: Collective | None = None
+    """The collective that it waits in, or else its last."""
+    position: Position | None = None
+    gpu: str | None = None
+
+
+@dataclass(frozen=True)
+class EndRecord(Record):
+    """Reports that one rank has ended by itself."""
+
+    kind = "end"
+    how: str = "failed"
+    """One of "finished" (it exits with 0), "failed" and "vanished" (it said nothing, so its exit code is unknown)."""
+    state: RankSnapshot | None = None
+    out_of_memory: bool | None = None
+    """Whether the kernel has just killed a process of the pod for lack of memory. None if the cgroup does not say."""
+
+
+@dataclass(frozen=True)
+class UnmetRequirement:
+    """A package's requirement on another, which is missing or in a version outside `specifier`."""
+
+    package: str
+    needs: str
+    specifier: str
+
+
+@dataclass(frozen=True)
+class LibrariesRecord(Record):
+    """Lists the installed packages, once a rank has failed."""
+
+    kind = "libraries"
+    versions: dict[str, str] = field(default_factory=dict)
+    unmet: list[UnmetRequirement] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -187,6 +256,8 @@ class ExitRecord(Record):
 
     kind = "exit"
     code: int = 0
+    out_of_memory: bool | None = None
+    """As in an end record."""
 
 
 def encode(record: Record) -> bytes:

@@ -23,8 +23,13 @@ class Message:
     @classmethod
     def from_wire(cls: type[_M], fields: dict[str, Any]) -> _M:
         """Build a message from a JSON object. Unknown keys are ignored, since the sender may be a newer release."""
-        names = {camel_case(field.name): field.name for field in dataclasses.fields(cls)}
-        return cls(**{names[key]: value for key, value in fields.items() if key in names})
+        return cls(**arguments_for(cls, fields))
+
+
+def arguments_for(cls: Any, fields: dict[str, Any]) -> dict[str, Any]:
+    """Return the keyword arguments for a dataclass from a JSON object, without the keys that it does not know."""
+    names = {camel_case(field.name): field.name for field in dataclasses.fields(cls)}
+    return {names[key]: value for key, value in fields.items() if key in names}
 
 
 def camel_case(name: str) -> str:

@@ -73,8 +73,35 @@ class Failure(Model):
     """That pod's node."""
     rank: int | None = None
     """The global rank where the failure began."""
+    gpu: str | None = None
+    """That rank's GPU: its UUID, or else its index in the pod."""
+    library: str | None = None
+    """The package that raised the error. It is absent if the script's own code did."""
+    library_version: str | None = None
+    """That package's installed version."""
+    function: str | None = None
+    """The function that raised the error, or that the rank is stuck in."""
+    user_line: str | None = None
+    """The innermost line of the script's own code on the way there, as file:line."""
+    phase: str | None = None
+    """What the rank was doing, such as loading, forward, backward, evaluation or saving."""
+    step: int | None = None
+    """The step that it was making, or the one after which it was evaluating or saving."""
+    rows: list[str] | None = None
+    """The file and line of the examples that it was working on, up to 32, or of those to blame if that is known."""
     evidence: list[str] = []
     """A few log lines, with credentials redacted."""
+
+
+class Straggler(Model):
+    rank: int
+    """The global rank that holds the others back."""
+    slowdown: float
+    """Its compute time for each token, over the median of the other ranks'."""
+    pod: str | None = None
+    """Its pod."""
+    node: str | None = None
+    """That pod's node."""
 
 
 class Attempt(Model):
@@ -106,6 +133,8 @@ class Attempt(Model):
     """The length of the longest example, which is the smallest that a micro-batch can be made."""
     uncheckpointed_layers: int | None = None
     """How many layers kept their activations in the largest micro-batch."""
+    straggler: Straggler | None = None
+    """The last rank that was found to hold the others back."""
     failure: Failure | None = None
     """Why it failed."""
     remedy: str | None = None
@@ -125,6 +154,8 @@ class Remedies(Model):
     """The size of `/dev/shm`, in place of the spec's unless that is larger."""
     avoided_nodes: list[str] = []
     """The nodes that the pods avoid because they have a bad GPU."""
+    gpu_rotation: int | None = None
+    """By how many places the ranks are moved along each pod's GPUs, to see whether a crash follows a GPU."""
 
 
 class DroppedOptimisation(Model):
@@ -154,6 +185,8 @@ class Status(Model):
     """The standard conditions, for `kubectl wait` and GitOps tools."""
     progress: Progress | None = None
     """How far the training is."""
+    straggler: Straggler | None = None
+    """The rank that holds the others back now, if one does."""
     result: Result | None = None
     """The main figures of `report.json`. Until the job has succeeded, it holds only the warnings, if there are any."""
     failure: Failure | None = None

@@ -26,13 +26,20 @@ def main(log_files: Sequence[str], output_format: str) -> int:
 
 
 def _chunks(name: str) -> Iterator[bytes]:
-    """Yield a log in pieces, and unpack it if it is gzipped."""
+    """Yield a log in pieces, and unpack it if it is gzipped. A job that dies often leaves its archive unfinished."""
     with opened(name) as file:
         if not file.peek(1):
             print(f"qlorajob: {name} is empty", file=sys.stderr)
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        chunk = bytearray()
         try:
-            while chunk := stream.read(skim.CHUNK_BYTES):
-                yield chunk
-        except (EOFError, zlib.error) as error:
-            raise UsageError(f"cannot read {name}: {error}") from error
+            while piece := stream.read1(skim.CHUNK_BYTES):  # `read` would lose what it had unpacked before an error
+                if len(chunk) >= skim.CHUNK_BYTES:
+                    yield bytes(chunk)
+                    chunk.clear()
+                chunk += piece
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            if not chunk:
+                raise UsageError(f"cannot read {name}: {error}") from error
+            print(f"qlorajob: {name} is cut off or damaged, so only its start is read ({error})", file=sys.stderr)
+        yield bytes(chunk)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from qlorajob.api.status import Attempt, Failure, Progress, Status
+from qlorajob.lifecycle.events import about_straggler
 
 _CURVE_WIDTH = 24
 _HEIGHTS = "▁▂▃▄▅▆▇█"
@@ -17,10 +18,19 @@ def failure(found: Failure, source: str | None = None) -> str:
         "Pod": found.pod,
         "Node": found.node,
         "Rank": found.rank,
+        "GPU": found.gpu,
+        "Phase": _joined(", ", found.phase, None if found.step is None else f"step {found.step}"),
+        "Function": _joined(" in ", found.function, _joined(" ", found.library, found.library_version)),
+        "Line": found.user_line,
+        "Rows": _joined(", ", *found.rows or ()),
         "Evidence": ("\n" + " " * 10).join(found.evidence) or None,
         "Fix": found.fix,
     }
     return "\n".join(f"{name + ':':<10}{value}" for name, value in fields.items() if value is not None)
+
+
+def _joined(separator: str, *parts: str | None) -> str | None:
+    return separator.join(filter(None, parts)) or None
 
 
 def progress(now: Progress) -> str:
@@ -65,9 +75,9 @@ def _attempt(attempt: Attempt) -> str:
     ending: str = attempt.stopped_for or ("Succeeded" if attempt.end_time else "in progress")
     if found := attempt.failure:
         ending = f"{found.reason}{f' in {found.pod}' if found.pod else ''}. {found.message}"
-    return f"Attempt {attempt.number} ({', '.join(facts)}): {ending}" + (
-        f"\n  Remedy: {attempt.remedy}" if attempt.remedy else ""
-    )
+    lines = [f"Attempt {attempt.number} ({', '.join(facts)}): {ending}"]
+    lines += [f"  Straggler: {about_straggler(attempt.straggler)}"] if attempt.straggler else []
+    return "\n".join(lines + ([f"  Remedy: {attempt.remedy}"] if attempt.remedy else []))
 
 
 def sparkline(losses: Sequence[float]) -> str:

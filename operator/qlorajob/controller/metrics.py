@@ -78,6 +78,14 @@ class Metrics:
                 if (value := job["status"].get("progress", {}).get(field)) is not None:
                     gauge.add_metric([job["metadata"]["namespace"], job["metadata"]["name"]], value)
             yield gauge
+        meaning = "A slow rank's compute time for each token, over the others' median"
+        labels = ["job_namespace", "job_name", "rank", "job_node"]
+        stragglers = GaugeMetricFamily("qlorajob_job_straggler_slowdown", meaning, labels=labels)
+        for job in running:
+            if slow := job["status"].get("straggler"):
+                place = [job["metadata"]["namespace"], job["metadata"]["name"], str(slow["rank"]), slow.get("node", "")]
+                stragglers.add_metric(place, slow["slowdown"])
+        yield stragglers
 
 
 def _share_kept(attempt: Attempt) -> float:

@@ -1,16 +1,14 @@
-"""Loads the known causes from causes.toml, and matches error messages and stack frames against them."""
+"""Loads the known causes from causes.toml, and matches error messages against them."""
 
+import dataclasses
 import functools
 import itertools
 import re
 import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal
-
-from qlorajob_supervisor.stacks import Frame
+from typing import Any, Literal
 
 Phrase = tuple[str, ...]
 Signatures = Literal["says", "hints", "warns"]
@@ -53,20 +51,37 @@ class Cause:
     summary: str
     fix: str
     script_fix: str | None = None
+    log_fix: str | None = None
     then: str = Then.FAIL
     depth: str = Depth.ROOT
     can_hang: bool = False
     says: list[str] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
     warns: list[str] = field(default_factory=list)
-    raised_in: list[str] = field(default_factory=list)
+    cases: dict[str, "Cause"] = field(default_factory=dict)
 
 
 @functools.cache
 def causes() -> dict[str, Cause]:
     """Return every known cause by its reason, in the order of causes.toml."""
     entries = tomllib.loads(Path(__file__).with_name("causes.toml").read_text(encoding="utf-8"))
-    return {reason: Cause(reason, **entry) for reason, entry in entries.items()}
+    return {reason: _cause(reason, entry) for reason, entry in entries.items()}
+
+
+def case(reason: str, name: str) -> Cause:
+    """Return one of a cause's special cases."""
+    return causes()[reason].cases[name]
+
+
+def _cause(reason: str, entry: dict[str, Any]) -> Cause:
+    """Build a cause. Its cases inherit how it is handled, and its fixes unless they have their own."""
+    handling = {key: entry[key] for key in ("then", "depth", "can_hang") if key in entry}
+    fixes = {key: text for key, text in entry.items() if key.endswith("fix")}
+    cases = {
+        name: Cause(reason, **handling | ({} if "fix" in own else fixes) | own)
+        for name, own in entry.get("cases", {}).items()
+    }
+    return dataclasses.replace(Cause(reason, **entry), cases=cases)
 
 
 def by_words(text: str, signatures: Signatures) -> Cause | None:
@@ -75,16 +90,6 @@ def by_words(text: str, signatures: Signatures) -> Cause | None:
     for phrase, cause in _phrases(signatures):
         if phrase[0] in normalised and _contains(normalised, phrase):
             return cause
-    return None
-
-
-def by_frames(frames: Iterable[Frame]) -> Cause | None:
-    """Return the cause that the first recognised frame points to."""
-    for frame in frames:
-        place = f"{frame.file}:{frame.function}"
-        for cause in causes().values():
-            if any(fragment in place for fragment in cause.raised_in):
-                return cause
     return None
 
 
@@ -97,7 +102,7 @@ def _normalise(text: str) -> str:
 def _phrases(signatures: Signatures) -> list[tuple[Phrase, Cause]]:
     """Expand the choices in each signature, and split each result at its gaps."""
     phrases = []
-    for cause in causes().values():
+    for cause in (each for general in causes().values() for each in (*general.cases.values(), general)):
         for signature in getattr(cause, signatures):
             pieces = re.split(r"<([^<>]*\|[^<>]*)>", _normalise(signature))
             choices = [piece.split("|") if index % 2 else [piece] for index, piece in enumerate(pieces)]

@@ -6,19 +6,19 @@ import signal
 
 from qlorajob.diagnosis.incidents import ProcessExit
 
-_FIRST_FAILURE = re.compile(r"failed \(exitcode: (?P<code>-?\d{1,4})\) local_rank: (?P<local_rank>\d{1,4})")
+_FIRST_FAILURE = re.compile(r"failed \(exitcode: (?P<code>-?\d{1,4})\)(?: local_rank: (?P<local_rank>\d{1,4}))?")
 _TABLE_RANK = re.compile(r"rank\s*: (\d{1,6}) \(local_rank: (\d{1,4})\)")
 _TABLE_CODE = re.compile(r"exitcode\s*: (-?\d{1,4})")
 _CODE = re.compile(
-    r"(?:exits with return code =|returned non-zero exit status|terminated with exit code|exited with (?:exit )?code)"
-    r" (-?\d{1,4})"
+    r"(?:exits with return code =|returned non-zero exit status|terminated with exit code"
+    r"|[Ee]xited with (?:exit )?code) (-?\d{1,4})"
 )
 _SIGNAL_NAME = re.compile(
     r"(?:died with <Signals\.|terminated with signal |Signal \d+ \(|Received (?:Signals\.)?)(SIG[A-Z]+)"
 )
 _SIGNAL_NUMBER = re.compile(r"(?:got signal:|exited on signal|Received(?= \d+ death signal)) (\d{1,2})")
 _SHELL = re.compile(
-    r"(?:\S+: line \d+: +\d+ |Fatal Python error: )?"
+    r"(?:\S+: line \d+: +\d+ |Fatal Python error: |srun: error: \S+ tasks? [\d,-]+: )?"
     r"(Killed|Segmentation fault|Bus error|Aborted|Illegal instruction|Floating[ -]point exception|Terminated)"
     r"(?:$| +\(core dumped\)| {2,}\S)"
 )
@@ -35,6 +35,8 @@ class ExitReader:
     def __init__(self) -> None:
         self.exits: list[ProcessExit] = []
         self.launcher_killed_ranks = False
+        self.has_launcher = False
+        """True once torchrun has spoken, so that the source of these lines runs ranks of its own."""
         self._in_root_cause = True
         self._table_rank: int | None = None
         self._first_global_rank: int | None = None
@@ -49,12 +51,13 @@ class ExitReader:
         elif "Killing subprocess" in text:
             self._add(ProcessExit(1, text, first=False, time=time))
         elif match := _TABLE_RANK.match(text):
-            self._table_rank = int(match[1])
+            self.has_launcher, self._table_rank = True, int(match[1])
             self._first_global_rank = int(match[1]) - int(match[2])
         elif match := _TABLE_CODE.match(text):
             self._add(ProcessExit(int(match[1]), text, self._table_rank, self._in_root_cause, time))
         elif match := _FIRST_FAILURE.search(text):
-            self._local_ranks[len(self.exits)] = int(match["local_rank"])
+            self.has_launcher = True
+            self._local_ranks |= {len(self.exits): int(match["local_rank"])} if match["local_rank"] else {}
             self._add(ProcessExit(int(match["code"]), text[match.start() :], time=time))
         elif (code := _code_in(text)) is not None:
             listed = text.startswith("traceback")
@@ -90,6 +93,6 @@ def _code_in(text: str) -> int | None:
         if match := _SIGNAL_NUMBER.search(text):
             return -int(match[1])
     # A failed build or download is also a command with an exit status.
-    if "exit" in text and (match := _CODE.search(text)) and ("Command" not in text or "python" in text):
+    if "xit" in text and (match := _CODE.search(text)) and ("Command" not in text or "python" in text):
         return int(match[1])
     return None

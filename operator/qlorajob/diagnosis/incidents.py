@@ -1,9 +1,12 @@
 """Defines the things in a log that could explain a failure, before they are matched against the catalogue."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from qlorajob_supervisor.stacks import Frame
+
+_FATAL = re.compile(r"\[?F\d{3,4} |\[F |.{0,120}?(?:\bFATAL\b|\bCRITICAL\b|panicked at)|\S*: fatal error")
 
 
 class IncidentKind(Enum):
@@ -34,7 +37,19 @@ class Incident:
     """True if the supervisor saw this exception end its rank."""
     declared_reason: str | None = None
     """The reason that the code gave when it raised the exception."""
+    implied_rank: int | None = None
+    """The rank that it most likely belongs to, in a log that merges several sources, if it has no prefix of its own."""
+    counterpart: str | None = None
+    """The package that lacks what the exception asked for, if the supervisor could tell."""
+    source_line: str = ""
+    """The code that its last frame shows."""
     time: float | None = None
+
+    @property
+    def told(self) -> list[str]:
+        """Its lines. An assertion without a message has only its condition to tell."""
+        is_bare = self.lines[0].rstrip(": ") == "AssertionError" and self.source_line
+        return [f"AssertionError: {self.source_line}"] if is_bare else self.lines
 
     @property
     def type_name(self) -> str:
@@ -54,6 +69,11 @@ class Incident:
         first = self.frames[0]
         is_main = first.function == "<module>" and ("-packages/" not in first.file or "main" in first.file)
         return is_main or "runpy" in first.file or self.rank is not None
+
+    @property
+    def is_marked_fatal(self) -> bool:
+        """Whether this is a line with which a program says that it gives up."""
+        return self.kind is IncidentKind.ERROR_LINE and bool(_FATAL.match(self.lines[0]))
 
     def chain(self) -> list["Incident"]:
         """Return this exception, followed by the earlier ones of its chain."""

@@ -8,9 +8,11 @@ from typing import Any
 from qlorajob.api import names
 from qlorajob.api.reasons import Reason
 from qlorajob.diagnosis.log import Log
-from qlorajob.diagnosis.suspects import Suspect, Weight
+from qlorajob.diagnosis.suspect import Suspect, Weight
+from qlorajob_supervisor.protocol.records import ExitRecord, StopRecord
 
 _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
+_KILLED_EXIT_CODE = 137
 _DISRUPTIONS = {
     "PreemptionByScheduler": Reason.PREEMPTED,
     "DeletionByPodGC": Reason.NODE_LOST,
@@ -96,6 +98,12 @@ class Pod:
         if self.deletion_deadline and not self.succeeded:
             note = self.disruption or Note("Deleted")
             return Suspect(_DISRUPTIONS.get(note.reason, Reason.EVICTED), Weight.TAKEN_AWAY, evidence=[str(note)])
+        # The supervisor ends every log with a record, unless it is killed itself.
+        was_stopped = self.abort_requested_at or self.has_deadline or self.log.records.keys() & {StopRecord, ExitRecord}
+        if self.exit_code == _KILLED_EXIT_CODE and not was_stopped:
+            return Suspect(
+                Reason.KILLED, Weight.KILLED, evidence=["the container ended with SIGKILL, and not OOMKilled"]
+            )
         return None
 
 

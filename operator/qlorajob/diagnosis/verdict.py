@@ -5,24 +5,28 @@ A cause beats a symptom. Among equals the earlier one wins, and then the one wit
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from qlorajob.api.plan_versions import UnsupportedPlan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Failure
-from qlorajob.diagnosis import catalogue, hangs
+from qlorajob.diagnosis import circumstances, deserters, fixes, hangs, messages
+from qlorajob.diagnosis.catalogue import Cause
+from qlorajob.diagnosis.log import Log
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.diagnosis.redaction import clean
-from qlorajob.diagnosis.suspects import Suspect, Weight, suspects_in
-from qlorajob_supervisor.protocol.records import ErrorRecord, IdleRecord, StopRecord
+from qlorajob.diagnosis.suspect import Suspect, Weight
+from qlorajob.diagnosis.suspects import suspects_in
+from qlorajob_supervisor.protocol.records import ErrorRecord, IdleRecord
 
-_EVIDENCE_LINES = 20  # a log gives at most 7; a spec can have more findings
-_EVIDENCE_WIDTH = 300
+_EVIDENCE_LINES = 20  # a log gives at most 10; a spec can have more findings
+_MOST_ROWS = 32
+_WIDTH = 300
 _MESSAGE_WIDTH = 500
 _CLOCK_SKEW_SECONDS = 1.0
-_FIELD = re.compile(r"`(spec\.[\w.-]+)`")
+_ABOUT_A_PEER = (Reason.PEER_LOST, Reason.COLLECTIVE_TIMEOUT, Reason.NETWORK_FAILURE, Reason.RENDEZVOUS_FAILED)
+_ROW_FIX = "Correct or remove that row. Changed data is another training, so give it a new `spec.output.uri`."
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Verdict:
 
     suspect: Suspect
     pod: Pod | None = None
+    pods: Sequence[Pod] = ()
+    """All of the attempt's pods."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,10 @@ class JobFacts:
     """The value in force for each field of the spec that has one, by path."""
     newer_plan_fields: Sequence[str] = ()
     """The fields of the job's plan that are newer than version 1. An old trainer's error names only some of them."""
+    given: frozenset[str] = frozenset()
+    """The paths of the fields that the spec has a value for, as opposed to those that the operator chose."""
+    is_saved_log: bool = True
+    """True if there is no job at all, so that a fix cannot speak of its pods or its spec."""
 
 
 def diagnose(pods: Sequence[Pod]) -> Verdict | None:
@@ -51,28 +61,17 @@ def diagnose(pods: Sequence[Pod]) -> Verdict | None:
         (v.suspect.time for v in verdicts if v.suspect.time and v.suspect.weight != Weight.TERMINATED), default=math.inf
     )
     best = min((_discount_if_late(verdict, first_failure) for verdict in verdicts), key=_precedence, default=None)
-    if best is None or best.suspect.reason != Reason.COLLECTIVE_TIMEOUT:
-        return best
-    hang = diagnose_hang(pods)
-    return (
-        hang if hang and hang.suspect.reason == Reason.RANK_STALLED and hang.suspect.rank != best.suspect.rank else best
-    )
-
-
-def diagnose_silence(pods: Sequence[Pod]) -> Verdict | None:
-    """Return the cause if a pod has printed an error that is known to leave ranks hanging, and has then gone idle."""
-    silenced = (pod for pod in pods if (idle := pod.log.latest(IdleRecord)) and idle.after_error)
-    verdicts = [Verdict(_with_rank(suspect, pod), pod) for pod in silenced for suspect in suspects_in(pod.log)]
-    return min((v for v in verdicts if catalogue.causes()[v.suspect.reason].can_hang), key=_precedence, default=None)
+    return best and dataclasses.replace(_behind(best, pods), pods=pods)
 
 
 def diagnose_hang(pods: Sequence[Pod]) -> Verdict | None:
-    """Return why the job is hanging: a lost node, or the rank that the others wait for."""
+    """Return why the job is hanging: a lost node, a last error of a kind that leaves ranks hanging, or a stuck rank."""
     for pod in pods:
         if pod.node_silent and (suspect := pod.suspect()):
             return Verdict(suspect, pod)
-    explained = hangs.explain(pods)
-    return Verdict(explained[1], explained[0]) if explained else None
+    silenced = (pod for pod in pods if (idle := pod.log.latest(IdleRecord)) and idle.after_error)
+    printed = [Verdict(_with_rank(suspect, pod), pod) for pod in silenced for suspect in suspects_in(pod.log)]
+    return min((v for v in printed if v.suspect.cause.can_hang), key=_precedence, default=None) or _stuck(pods)
 
 
 def diagnose_saved(pods: Sequence[Pod]) -> Verdict | None:
@@ -87,26 +86,59 @@ def diagnose_saved(pods: Sequence[Pod]) -> Verdict | None:
 
 def failure(verdict: Verdict, job: JobFacts) -> Failure:
     """Turn a verdict into `status.failure`, with credentials redacted and the job's own values in the fix."""
-    suspect, pod = verdict.suspect, verdict.pod
-    cause = catalogue.causes()[suspect.reason]
-    what = (suspect.detail or cause.summary).rstrip(".")
+    suspect, pod, origin = verdict.suspect, verdict.pod, verdict.suspect.origin
     if suspect.refused_fields is not None:
-        what = str(UnsupportedPlan([*suspect.refused_fields, *job.newer_plan_fields]))
-    where = f"Rank {suspect.rank}: " if suspect.rank is not None else ""
-    sentence = f"{where}{what}" if where or what.startswith("spec.") else f"{what[:1].upper()}{what[1:]}"
-
-    def with_value(match: re.Match[str]) -> str:
-        return f"{match[1]} (now {clean(job.values[match[1]], 100)})" if match[1] in job.values else match[1]
-
+        refusal = UnsupportedPlan([*suspect.refused_fields, *job.newer_plan_fields])
+        suspect = dataclasses.replace(suspect, detail=str(refusal))
+    known = circumstances.of(suspect, pod.log if pod else Log(), [each.log for each in verdict.pods])
+    packages, broken_requirements = circumstances.mismatched_packages(suspect, known)
+    culpable_rows = messages.about_rows(known.position)
+    message = f"{clean(messages.sentence(suspect, known, packages), _MESSAGE_WIDTH)}. {clean(culpable_rows, _WIDTH)}"
+    rows = known.position.rows if known.position else None
     return Failure(
         reason=suspect.reason,
-        message=f"{clean(sentence, _MESSAGE_WIDTH)}.",
-        fix=_FIELD.sub(with_value, cause.script_fix if job.is_script and cause.script_fix else cause.fix),
+        message=message.strip(),
+        fix=fixes.worded(_ROW_FIX if culpable_rows else _fix_for(suspect.cause, job), job.values, job.given),
         pod=pod.name if pod else None,
         node=pod.node if pod else None,
         rank=suspect.rank,
-        evidence=[clean(line, _EVIDENCE_WIDTH) for line in suspect.evidence[:_EVIDENCE_LINES]],
+        gpu=_cleaned(known.gpu),
+        library=_cleaned(origin.library),
+        library_version=_cleaned(known.libraries.versions.get((origin.library or "").lower())),
+        function=_cleaned(origin.raised_at and origin.raised_at.function),
+        user_line=_cleaned(origin.own_line and f"{origin.own_line.file}:{origin.own_line.line}"),
+        phase=_cleaned(known.phase),
+        step=known.step,
+        rows=[clean(row, _WIDTH) for row in rows[:_MOST_ROWS]] if rows else None,
+        evidence=[clean(line, _WIDTH) for line in [*suspect.evidence, *broken_requirements][:_EVIDENCE_LINES]],
     )
+
+
+def _fix_for(cause: Cause, job: JobFacts) -> str:
+    return (job.is_saved_log and cause.log_fix) or (job.is_script and cause.script_fix) or cause.fix
+
+
+def _cleaned(text: str | None) -> str | None:
+    return clean(text, _WIDTH) if text else None
+
+
+def _behind(verdict: Verdict, pods: Sequence[Pod]) -> Verdict:
+    """Look behind an error that only tells of a peer, for a rank that left early or that is stuck."""
+    suspect = verdict.suspect
+    if suspect.reason not in _ABOUT_A_PEER or verdict.pod is None:
+        return verdict
+    if deserter := deserters.find(pods, verdict.pod.log.state_of(suspect.rank), suspect.time):
+        evidence = [*deserter[1].evidence, *suspect.evidence]
+        return Verdict(dataclasses.replace(deserter[1], evidence=evidence), deserter[0])
+    hang = _stuck(pods) if suspect.reason == Reason.COLLECTIVE_TIMEOUT else None
+    return (
+        hang if hang and hang.suspect.reason == Reason.RANK_STALLED and hang.suspect.rank != suspect.rank else verdict
+    )
+
+
+def _stuck(pods: Sequence[Pod]) -> Verdict | None:
+    explained = hangs.explain(pods)
+    return Verdict(explained[1], explained[0]) if explained else None
 
 
 def _suspects_of(pod: Pod) -> list[Suspect]:
@@ -115,20 +147,17 @@ def _suspects_of(pod: Pod) -> list[Suspect]:
         return []
     found = suspects_in(pod.log, known_failed=not pod.alive)
     if pod.started and pod.alive and not pod.log.exits and ErrorRecord not in pod.log.records:
-        found = [suspect for suspect in found if _counts_while_running(suspect)]
+        found = [_while_running(s) for s in found if s.reason == Reason.TERMINATED or s.cause.can_hang]
     if fact := pod.suspect():
         # The kubelet knows what happened, and the log knows which rank it happened to.
         alike = next((suspect for suspect in found if suspect.reason == fact.reason), None)
         found.append(
             dataclasses.replace(fact, rank=alike.rank, evidence=fact.evidence + alike.evidence) if alike else fact
         )
-    elif (
-        len(found) == 1
-        and found[0].weight == Weight.BARE_EXIT
-        and pod.exit_code == 137
-        and not pod.log.latest(StopRecord)
-    ):
-        found = [Suspect(Reason.HOST_OUT_OF_MEMORY, Weight.FATAL_SIGNAL, evidence=["the container ended with SIGKILL"])]
+    if ErrorRecord not in pod.log.records and (kills := [s for s in found if s.weight == Weight.KILLED]):
+        found = kills + [
+            s for s in found if s.weight in (Weight.KUBELET_FACT, Weight.TAKEN_AWAY)
+        ]  # the rest was caught
     return [_with_rank(suspect, pod) for suspect in found]
 
 
@@ -140,9 +169,10 @@ def _with_rank(suspect: Suspect, pod: Pod) -> Suspect:
     return dataclasses.replace(suspect, rank=ranks.pop()) if suspect.rank is None and len(ranks) == 1 else suspect
 
 
-def _counts_while_running(suspect: Suspect) -> bool:
-    """Return whether a suspect counts in a pod where no rank has died, and whose errors were therefore caught."""
-    return suspect.reason == Reason.TERMINATED or catalogue.causes()[suspect.reason].can_hang
+def _while_running(suspect: Suspect) -> Suspect:
+    """Weaken what a pod printed in which no rank has died. It can still explain why its peers gave up on it."""
+    is_signal = suspect.reason == Reason.TERMINATED
+    return suspect if is_signal else dataclasses.replace(suspect, weight=max(suspect.weight, Weight.DESERTION))
 
 
 def _discount_if_late(verdict: Verdict, first_failure: float) -> Verdict:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from qlorajob.api.job import QLoraJob
 from qlorajob.api.spec import Spec
-from qlorajob.api.status import DroppedOptimisation, Failure, Phase, Progress, Status
+from qlorajob.api.status import DroppedOptimisation, Failure, Phase, Progress, Status, Straggler
 from qlorajob.diagnosis import redaction, verdict
 from qlorajob.lifecycle import assess, facts, outcomes, remedies, teardown
 from qlorajob.lifecycle.conditions import with_phase
@@ -22,7 +22,7 @@ def decide(job: QLoraJob, observed: Observed, now: datetime) -> Decision:
     if status.attempts[-1].queued and not (observed.gang and observed.gang.suspended):
         status = status.with_last_attempt(queued=None, start_time=now)
     state = assess.assess(spec, status.attempts[-1], observed, now)
-    status = _with_progress(status, observed)
+    status = _with_progress(spec, status, observed)
     attempt = status.attempts[-1]
     if isinstance(state, assess.Succeeded):
         return Decision(outcomes.succeed(spec, status, state.completion, now))
@@ -86,7 +86,7 @@ def _stop(spec: Spec, status: Status, observed: Observed, now: datetime) -> Deci
     return Decision(outcomes.close_attempt(status, now), wake_after=timedelta())
 
 
-def _with_progress(status: Status, observed: Observed) -> Status:
+def _with_progress(spec: Spec, status: Status, observed: Observed) -> Status:
     """Copy the latest progress, the warnings and the guard's corrections from the pods' logs into the status."""
     last = status.attempts[-1]
     records = [record for pod in observed.pods for record in pod.log.records.values()]
@@ -101,6 +101,8 @@ def _with_progress(status: Status, observed: Observed) -> Status:
         return status
     if report.optimisations_dropped is not None:
         status = status.changed(optimisations_dropped=_cleaned(report.optimisations_dropped) or None)
+    straggler = _straggler(spec, report, observed)
+    status = status.changed(straggler=straggler).with_last_attempt(straggler=straggler or last.straggler)
     uncheckpointed = report.uncheckpointed_layers
     return status.changed(progress=Progress.model_validate(report.to_wire())).with_last_attempt(
         last_step=report.step,
@@ -111,6 +113,15 @@ def _with_progress(status: Status, observed: Observed) -> Status:
         from_step=last.from_step if report.from_step is None else report.from_step,
         checkpoint_step=report.checkpoint_step or last.checkpoint_step,
     )
+
+
+def _straggler(spec: Spec, report: ProgressRecord, observed: Observed) -> Straggler | None:
+    """Return the rank that the trainer has found to hold the others back, with its pod and node."""
+    if report.straggler_rank is None or report.straggler_slowdown is None:
+        return None
+    index = report.straggler_rank // spec.distributed.ranks_per_pod
+    name, node = next(((pod.name, pod.node) for pod in observed.pods if pod.index == index), (None, None))
+    return Straggler(rank=report.straggler_rank, slowdown=report.straggler_slowdown, pod=name, node=node)
 
 
 def _cleaned(dropped: list[DroppedFastPath]) -> list[DroppedOptimisation]:

@@ -8,7 +8,7 @@ from qlorajob.api.spec import Spec
 from qlorajob.api.status import Attempt
 from qlorajob.diagnosis import hangs, verdict
 from qlorajob.diagnosis.pods import Pod, start_obstacle
-from qlorajob.diagnosis.suspects import Suspect, Weight
+from qlorajob.diagnosis.suspect import Suspect, Weight
 from qlorajob.diagnosis.verdict import Verdict
 from qlorajob.lifecycle.model import Observed
 from qlorajob.lifecycle.remedies import NODE_FAULTS
@@ -81,12 +81,9 @@ def assess(spec: Spec, attempt: Attempt, observed: Observed, now: datetime) -> S
         detail = f"the pods did not start within {policy.start_timeout_seconds} s, and Kubernetes gives no reason"
         late = next((pod for pod in pods if not pod.started), None)
         return Failed(obstacle or Verdict(Suspect(Reason.UNKNOWN, Weight.BARE_EXIT, detail=detail), late))
-    if idle_seconds := hangs.idle_seconds(pods):
-        found = verdict.diagnose_silence(pods)
-        if found is None and idle_seconds >= policy.stall_timeout_seconds:
-            found = verdict.diagnose_hang(pods)
-        if found:
-            return Failed(found)
+    # Whatever a pod has printed, only time shows that it hangs. It may have caught the error, or merely quoted one.
+    if hangs.idle_seconds(pods) >= policy.stall_timeout_seconds and (found := verdict.diagnose_hang(pods)):
+        return Failed(found)
     return Running()
 
 

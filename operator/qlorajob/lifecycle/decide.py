@@ -10,7 +10,7 @@ from qlorajob.api.job import QLoraJob
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Attempt, Images, Phase, Status
 from qlorajob.diagnosis import verdict
-from qlorajob.diagnosis.suspects import Suspect, Weight
+from qlorajob.diagnosis.suspect import Suspect, Weight
 from qlorajob.lifecycle import active_attempt, outcomes, retries, teardown
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob.lifecycle.model import POLL, Decision, DeleteAttempt, Observed, StartAttempt
@@ -88,7 +88,9 @@ def _decide_invalid(
         )
     detail = f"{findings[0]} (and {len(findings) - 1} more)" if findings[1:] else str(findings[0])
     suspect = Suspect(Reason.INVALID_SPEC, Weight.FATAL_CAUSE, detail=detail, evidence=[*map(str, findings)])
-    return Decision(outcomes.fail(status, verdict.failure(verdict.Verdict(suspect), verdict.JobFacts()), now))
+    return Decision(
+        outcomes.fail(status, verdict.failure(verdict.Verdict(suspect), verdict.JobFacts(is_saved_log=False)), now)
+    )
 
 
 def _decide_finished(manifest: Mapping[str, Any], status: Status, observed: Observed, now: datetime) -> Decision:

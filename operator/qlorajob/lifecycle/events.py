@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from qlorajob.api.status import Correction, Phase, Status
+from qlorajob.api.status import Correction, Phase, Status, Straggler
 
 _CORRECTIONS: dict[Correction, str] = {
     "DeviceBound": "The guard made the GPU of each rank's LOCAL_RANK its current device.",
@@ -37,10 +37,19 @@ def between(before: Status, after: Status) -> Iterator[Event]:
     for warning in _warnings(after):
         if warning not in _warnings(before):
             yield Event("TrainingWarning", warning, is_warning=True, topic=warning)
+    was_slow, slow = (status.attempts[-1].straggler if status.attempts else None for status in (before, after))
+    if slow and (was_slow is None or was_slow.rank != slow.rank):
+        yield Event("Straggler", about_straggler(slow), is_warning=True, topic=str(slow.rank))
     if (after.phase, after.reason) != (before.phase, before.reason):
         yield from _phase_events(before, after)
     if after.remedies != before.remedies and (remedy := after.attempts[-1].remedy):
         yield Event("RemedyApplied", remedy)
+
+
+def about_straggler(slow: Straggler) -> str:
+    """Say in a sentence which rank holds the others back."""
+    place = "".join([f" in {slow.pod}" if slow.pod else "", f" on the node {slow.node}" if slow.node else ""])
+    return f"Rank {slow.rank}{place} takes {slow.slowdown:g} times as long for a token as the others, who wait for it."
 
 
 def _warnings(status: Status) -> list[str]:

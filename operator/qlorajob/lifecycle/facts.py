@@ -15,14 +15,20 @@ def of(spec: Spec, status: Status) -> JobFacts:
     chosen_micro_batch = status.attempts[-1].micro_batch_size if status.attempts else None
     derived = {
         "spec.training.microBatchSize": spec.training.micro_batch_size or chosen_micro_batch,
+        "spec.training.compile": bool(spec.training.compile),
         "spec.pod.sharedMemory": pod.shared_memory(spec),
         "spec.pod.image": spec.pod.image or (status.images.trainer if status.images else None),
         **{f"spec.pod.resources.requests.{name}": value for name, value in pod.requests(spec).items()},
     }
-    values = dict(_flattened("spec", spec.to_wire())) | derived
-    texts = {path: str(value) for path, value in values.items() if value is not None}
+    given = dict(_flattened("spec", spec.to_wire())) | ({"spec.pod.env": None} if spec.pod.env else {})
+    values = given | derived
+    texts = {path: _spelt(value) for path, value in values.items() if value is not None}
     plan = resolve.plan(spec, resolve.locations(spec, pod.volume_folder))
-    return JobFacts(spec.script is not None, texts, plan.newer_fields() if plan else ())
+    return JobFacts(spec.script is not None, texts, plan.newer_fields() if plan else (), frozenset(given), False)
+
+
+def _spelt(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _flattened(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -20,7 +20,8 @@ def config_files(job: QLoraJob, attempt: int, site: launch.Site, volume_folder: 
     if plan and job.status.remedies:
         layers, tokens = job.status.remedies.uncheckpointed_layers, job.status.remedies.micro_batch_tokens
         plan = plan.model_copy(update={"most_uncheckpointed_layers": layers, "micro_batch_tokens": tokens})
-    return launch.files(job.spec, plan, resolve.deepspeed_config(job.spec.distributed), located, site)
+    rotation = (job.status.remedies and job.status.remedies.gpu_rotation) or 0
+    return launch.files(job.spec, plan, resolve.deepspeed_config(job.spec.distributed), located, site, rotation)
 
 
 def cluster_objects(job: QLoraJob, attempt: int, defaults: ClusterDefaults) -> list[pod.Object]:

@@ -7,8 +7,8 @@ from qlorajob.api.spec import Spec
 from qlorajob.api.status import Failure, Phase, Remedies, Result, Status
 from qlorajob.diagnosis import redaction, verdict
 from qlorajob.diagnosis.pods import Pod
-from qlorajob.diagnosis.suspects import Suspect, Weight
-from qlorajob.lifecycle import facts, remedies, retries
+from qlorajob.diagnosis.suspect import Suspect, Weight
+from qlorajob.lifecycle import facts, recurrence, remedies, retries
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob_supervisor.protocol.records import CompleteRecord
 
@@ -26,7 +26,7 @@ def close_attempt(status: Status, now: datetime, failure: Failure | None = None)
     """Mark the last attempt as ended, unless it already is."""
     if not status.attempts or status.attempts[-1].end_time:
         return status
-    status = status.changed(active_seconds=active_seconds(status, now))
+    status = status.changed(active_seconds=active_seconds(status, now), straggler=None)
     return status.with_last_attempt(end_time=now, pods_seen=[], queued=None, failure=failure)
 
 
@@ -49,6 +49,7 @@ def with_warnings(status: Status, warnings: list[str] | None) -> Status:
 
 def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod], now: datetime) -> Status:
     """Record an attempt's failure. Then apply a remedy, or else count a retry, or else fail the job."""
+    failure = recurrence.judged(spec, status, failure)
     status = close_attempt(status, now, failure)
     so_far, policy = status.remedies or Remedies(), spec.failure_policy
     remedy = remedies.find(spec, so_far, status.attempts[-1], pods) if policy.remediate else None
@@ -56,7 +57,8 @@ def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod],
         status = status.changed(remedies=so_far.model_copy(update=remedy.changes))
         status, outlook = status.with_last_attempt(remedy=remedy.description), remedy.description
     elif (count := retries.retries_after(status.attempts, status.retries or 0, policy.max_retries)) is not None:
-        status, outlook = status.changed(retries=count), "The job restarts once its pods have stopped."
+        status = recurrence.with_gpus_rotated(spec, status.changed(retries=count), failure)
+        outlook = "The job restarts once its pods have stopped."
     else:
         return fail(status, _original_cause(status) or failure, now)
     return with_phase(status, Phase.RESTARTING, f"{failure.message} {outlook}", now, reason=failure.reason)

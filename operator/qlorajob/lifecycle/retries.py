@@ -6,6 +6,7 @@ from datetime import timedelta
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Attempt
 from qlorajob.diagnosis.catalogue import Then, causes
+from qlorajob.lifecycle.recurrence import step_of
 
 _FIRST_DELAY = timedelta(seconds=5)
 _LONGEST_DELAY = timedelta(minutes=5)
@@ -23,7 +24,7 @@ def retries_after(attempts: list[Attempt], retries: int, max_retries: int) -> in
     if previous and previous.failure and previous.failure.reason == last.failure.reason:
         if then == Then.RETRY_ONCE and not _saved_progress(last):
             return None
-        if then == Then.RETRY and previous.last_step == last.last_step:
+        if then == Then.RETRY and step_of(previous, previous.failure) == step_of(last, last.failure):
             return None
     return retries + 1 if then not in (Then.FAIL, Then.WAIT) and retries < max_retries else None
 

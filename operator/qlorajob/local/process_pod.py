@@ -9,7 +9,9 @@ from pathlib import Path
 
 import qlorajob_supervisor
 from qlorajob.diagnosis import log
-from qlorajob.diagnosis.pods import Pod
+from qlorajob.diagnosis.pods import Note, Pod
+from qlorajob_supervisor import processes
+from qlorajob_supervisor.oom import OomWatch
 from qlorajob_supervisor.protocol.records import MARK
 
 SUPERVISOR_FOLDER = Path(qlorajob_supervisor.__file__).parent
@@ -28,6 +30,9 @@ class ProcessPod:
         self._log, self._log_size = log.Log(), 0
         self._shown_bytes, self._unshown = 0, ""
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._descendants: list[int] = []
+        self._oom = OomWatch()
+        self._ending: Note | None = None
         with self._log_file.open("wb") as output:
             self._process = subprocess.Popen(
                 [sys.executable, SUPERVISOR_FOLDER, config_folder, "--abort-file", self._abort_file],
@@ -41,8 +46,9 @@ class ProcessPod:
     def observe(self, now: datetime) -> Pod:
         """Return the process's state and the end of its log, as a pod."""
         code = self._process.poll()
-        if code is not None:
-            self._ended_at = self._ended_at or now
+        if self._ended_at is None:
+            self._follow_processes(code)
+            self._ended_at = None if code is None else now
         if (size := self._log_file.stat().st_size) != self._log_size:
             with self._log_file.open("rb") as file:
                 file.seek(max(0, size - _TAIL_BYTES))
@@ -54,9 +60,20 @@ class ProcessPod:
             started=True,
             exit_code=None if code is None else code if code >= 0 else 128 - code,
             ended_at=self._ended_at,
+            ending=self._ending,
             abort_requested_at=self._abort_requested_at,
             log=self._log,
         )
+
+    def _follow_processes(self, code: int | None) -> None:
+        """Do what a container's runtime does: end the rest once the supervisor is gone, and tell an OOM kill."""
+        out_of_memory = self._oom.killed_recently()
+        if code is None:
+            self._descendants = [*processes.descendants(self._process.pid)] or self._descendants
+        elif code < 0:  # otherwise it has done so itself
+            born_since = processes.descendants(self._process.pid, *self._descendants)
+            processes.send_signal([*self._descendants, *born_since])
+            self._ending = Note("OOMKilled") if out_of_memory and code == -signal.SIGKILL else None
 
     def new_output(self) -> list[str]:
         """Return the lines that the job has written since the last call, without the supervisor's records."""

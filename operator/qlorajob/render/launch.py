@@ -47,7 +47,12 @@ class Site:
 
 
 def files(
-    spec: Spec, plan: Plan | None, deepspeed: dict[str, Any] | None, located: dict[str, str], site: Site
+    spec: Spec,
+    plan: Plan | None,
+    deepspeed: dict[str, Any] | None,
+    located: dict[str, str],
+    site: Site,
+    gpu_rotation: int = 0,
 ) -> dict[str, str]:
     """Return the contents of the config folder, by file name.
 
@@ -62,6 +67,7 @@ def files(
         contents[_DEEPSPEED_FILE] = json.dumps(deepspeed, indent=2) + "\n"
         environment["ACCELERATE_USE_DEEPSPEED"] = "true"
         environment["ACCELERATE_DEEPSPEED_CONFIG_FILE"] = f"{site.config_folder}/{_DEEPSPEED_FILE}"
+    secret_volumes = {volume.name for volume in spec.pod.volumes if volume.secret}
     launch = Launch(
         launcher=[*_launcher(spec, site), f"{site.supervisor_folder}/rank_main.py"],
         script=located.get("script.uri"),
@@ -72,6 +78,9 @@ def files(
         ranks=spec.distributed.ranks_per_pod,
         stall_timeout_seconds=spec.failure_policy.stall_timeout_seconds,
         grace_period_seconds=spec.pod.termination_grace_period_seconds,
+        secret_variables=[each.name for each in spec.pod.env if each.value_from and each.value_from.secret_key_ref],
+        secret_paths=[mount.mount_path for mount in spec.pod.volume_mounts if mount.name in secret_volumes],
+        gpu_rotation=gpu_rotation,
     )
     contents[LAUNCH_FILE] = launch.to_json()
     if plan:

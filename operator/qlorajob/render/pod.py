@@ -7,6 +7,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.spec import Spec, credentials_prefix
 from qlorajob.api.uri import Uri
 from qlorajob.render import launch
+from qlorajob_supervisor.launch import SECRET_PREFIX
 
 Object = dict[str, Any]
 
@@ -68,7 +69,7 @@ def pod_spec(spec: Spec, attempt_name: str, defaults: ClusterDefaults, avoided_n
         ],
         "workingDir": _WORK_FOLDER,
         "env": _variables(spec, defaults),
-        "envFrom": [*_s3_credentials(spec), *(source.to_wire() for source in spec.pod.env_from)],
+        "envFrom": _variable_sources(spec),
         "resources": _without_empty({"requests": requests(spec) | gpus, "limits": spec.pod.resources.limits | gpus}),
         "securityContext": _RESTRICTED | (_WITH_IPC_LOCK if spec.pod.ipc_lock else {}),
         "volumeMounts": [mount | {"name": volume["name"]} for volume, mount in volumes]
@@ -131,6 +132,13 @@ def _variables(spec: Spec, defaults: ClusterDefaults) -> list[Object]:
             variables[name] = {"name": name, "valueFrom": {"secretKeyRef": secret.to_wire()}}
     variables |= {variable.name: variable.to_wire() for variable in spec.pod.env}
     return list(variables.values())
+
+
+def _variable_sources(spec: Spec) -> list[Object]:
+    """Return the container's `envFrom`. Each Secret comes twice, so that the supervisor knows which values to mask."""
+    sources = [*_s3_credentials(spec), *(source.to_wire() for source in spec.pod.env_from)]
+    secrets = [source["secretRef"] for source in sources if "secretRef" in source]
+    return sources + [{"prefix": f"{SECRET_PREFIX}{n}_", "secretRef": secret} for n, secret in enumerate(secrets)]
 
 
 def _s3_credentials(spec: Spec) -> list[Object]:
