@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 
@@ -18,6 +18,8 @@ from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.progress import ProgressMeter
+from qlorajob_trainer.replay import Pass, RowTracer
+from qlorajob_trainer.stragglers import StragglerWatch
 from qlorajob_trainer.trackers import Trackers
 
 # Under fp16 an overflowing gradient is routine: the step is skipped, and the loss scale is halved.
@@ -25,13 +27,20 @@ _MOST_FP16_OVERFLOWS_IN_A_ROW = 29
 _EVALUATED_AT_ONCE_PER_RANK = 128
 
 
-@dataclass
 class TrainingLoop:
-    setup: Setup
-    model: ParallelModel
-    objective: Objective
-    micro_batches: Callable[[Sequence[Example]], list[MicroBatch]]
-    """Gives this rank's part of a step, on its device."""
+    def __init__(
+        self,
+        setup: Setup,
+        model: ParallelModel,
+        objective: Objective,
+        micro_batches: Callable[[Sequence[Example]], list[MicroBatch]],
+    ) -> None:
+        """`micro_batches` gives this rank's part of a step, on its device."""
+        self.setup, self.model, self.objective, self.micro_batches = setup, model, objective, micro_batches
+        self._tracer = RowTracer(self._is_finite_alone if model.unwrapped else None)
+        self._stragglers = StragglerWatch(setup.group, model.timed_modules)
+        self._collate = model.collate
+        self._passes: list[Pass] = []
 
     def run(self, meter: ProgressMeter, checkpointer: Checkpointer, trackers: Trackers) -> bool:
         """Make the remaining steps. Return False if the ranks have saved and stopped early, as they were asked to."""
@@ -41,19 +50,24 @@ class TrainingLoop:
             torch.manual_seed(hash((training.seed, step - 1, setup.group.rank)) % 2**63)
             examples = [setup.data.train[index] for index in setup.order.examples_of(step - 1)]
             learning_rate = optimizers.learning_rate(training, self.model.scheduled_steps, setup.total_steps)
+            self._tracer.begin("training", step)
             own_loss, grad_norm = self.train_step(examples, learning_rate)
 
             # Only one pod may have had the signal, and a rank that saved alone would leave the others waiting.
             is_due = meter.seconds_since_checkpoint >= training.checkpoint_every_seconds
-            loss, stops, dues = setup.group.sum(own_loss, channel.stop_requested(), is_due)
-            _require_finite(loss, f"loss is {loss} at step {step}")
+            flags = channel.stop_requested(), is_due, self._stragglers.is_due
+            loss, stops, dues, comparisons = setup.group.sum(own_loss, *flags)
             overflows = 0 if math.isfinite(grad_norm) else overflows + 1
-            if setup.precision.dtype != torch.float16 or overflows > _MOST_FP16_OVERFLOWS_IN_A_ROW:
-                _require_finite(grad_norm, f"grad_norm is {grad_norm} at step {step}")
-            meter.add_step(loss, sum(len(example.tokens) for example in examples))
+            if not math.isfinite(loss):
+                self._fail_as_diverged(f"loss is {loss} at step {step}", loss_is_finite=False)
+            if overflows > (_MOST_FP16_OVERFLOWS_IN_A_ROW if self._scales_loss else 0):
+                self._fail_as_diverged(f"grad_norm is {grad_norm} at step {step}", loss_is_finite=True)
+            self._stragglers.end_step(bool(comparisons))
+            meter.add_step(loss, sum(len(example.tokens) for example in examples), self._stragglers.found)
             trackers.log(step, loss, grad_norm, learning_rate, step / setup.order.steps_per_epoch)
 
             if stops or dues or step % training.checkpoint_every_steps == 0 or step == setup.total_steps:
+                self._tracer.begin("saving", step)
                 checkpointer.save(self.model.state(), meter.history)
                 trackers.upload()
                 meter.add_checkpoint()
@@ -68,35 +82,90 @@ class TrainingLoop:
         for group in optimizer.param_groups:
             group["lr"] = learning_rate
         batches, denominator, losses = self.micro_batches(examples), self.objective.denominator(examples), []
+        self._passes.clear()
         with linear4bit.adapters_cast_once(module):
             for batch in batches:
-                with model.accumulating(is_last=batch is batches[-1]):
-                    loss = self.objective.summed_loss(module(batch=batch), batch) / denominator
+                with self._tracer.in_pass(batch), model.accumulating(is_last=batch is batches[-1]):
+                    with self._stragglers.timing(batch.inputs["input_ids"].numel() if batch.examples else 0):
+                        loss = self._summed_loss(batch) / denominator
                     accelerator.backward(loss * self.setup.group.world_size)  # undoes the averaging over ranks
                 losses.append(loss.detach())
+        # A GPU reports an error only when the host next waits for it, so from here on any pass may be the cause.
+        self._tracer.working_on([example for batch in batches for example in batch.examples])
         norm = model.clip_gradients(self.setup.plan.training.max_grad_norm or math.inf)
-        optimizer.step()
+        if math.isfinite(norm) or self._scales_loss:  # a replay needs the weights as they were
+            optimizer.step()
         optimizer.zero_grad()
         grad_norm = math.inf if optimizer.step_was_skipped else norm
         model.scheduled_steps += math.isfinite(grad_norm)  # fused AdamW skips a step unseen by accelerate
         return float(sum(losses)), grad_norm
 
-    def evaluate(self, examples: Examples | Sequence[Example]) -> float | None:
-        """Return the loss on the examples, or None if there are none."""
+    def evaluate(self, examples: Examples | Sequence[Example], step: int | None = None) -> float | None:
+        """Return the loss on the examples, or None if there are none. `step` is the last one that was made."""
         module, total, denominator = self.model.module, 0.0, 0
         at_once = _EVALUATED_AT_ONCE_PER_RANK * self.setup.group.world_size
+        self._tracer.begin("evaluation", step)
         module.eval()
         with torch.no_grad():
             for start in range(0, len(examples), at_once):
                 some = [examples[index] for index in range(start, min(start + at_once, len(examples)))]
-                total += float(sum(self.objective.summed_loss(module(batch=b), b) for b in self.micro_batches(some)))
+                self._passes.clear()
+                losses = []
+                for batch in self.micro_batches(some):
+                    with self._tracer.in_pass(batch):
+                        losses.append(self._summed_loss(batch))
+                total += self.setup.group.sum(float(sum(losses)))[0]
                 denominator += self.objective.denominator(some)
+                if not math.isfinite(total):
+                    self._fail_as_diverged(f"the held-out loss is {total}", loss_is_finite=False)
         module.train()
-        (total,) = self.setup.group.sum(total)
-        _require_finite(total, f"the held-out loss is {total}")
         return total / denominator if denominator else None
 
+    @property
+    def _scales_loss(self) -> bool:
+        return self.setup.precision.mixed_precision == "fp16"
 
-def _require_finite(value: float, message: str) -> None:
-    if not math.isfinite(value):
-        raise channel.Diagnosed(Reason.LOSS_DIVERGED, message)
+    def _summed_loss(self, batch: MicroBatch) -> torch.Tensor:
+        log_probs = self.model.module(batch=batch)
+        self._passes.append(Pass(batch, log_probs.detach()))
+        return self.objective.summed_loss(log_probs, batch)
+
+    def _is_finite_alone(self, example: Example) -> bool:
+        """Run one example without the other ranks. `grad` runs none of the hooks that would exchange gradients."""
+        batch = self._collate([example])
+        results = [loss := self.objective.summed_loss(self.model.unwrapped(batch=batch), batch)]
+        if loss.requires_grad:
+            gradients = torch.autograd.grad(loss, [*self.model.weights.values()], allow_unused=True)
+            results += [each for each in gradients if each is not None]
+        return all(bool(each.isfinite().all()) for each in results)
+
+    def _without_a_finite_loss(self, examples: list[Example]) -> list[Example]:
+        """Run each example alone on a sharded model. All ranks must make as many passes, so some are empty."""
+        culprits = []
+        with torch.no_grad():
+            for index in range(max(self.setup.group.gather(len(examples)))):
+                alone = examples[index : index + 1]
+                culprits += [] if self.model.module(batch=self._collate(alone)).isfinite().all() else alone
+        return culprits
+
+    def _fail_as_diverged(self, problem: str, loss_is_finite: bool) -> NoReturn:
+        """Fail on every rank. Those that hold the examples which are to blame give the cause."""
+        suspects = [
+            one for each in self._passes for one in (each.batch.examples if loss_is_finite else each.not_finite())
+        ]
+        # A kernel may spread one example's NaN over its whole micro-batch, and a faulty GPU may have made it up.
+        if self.model.unwrapped:
+            culprits = [example for example in suspects if not self._is_finite_alone(example)]
+        else:
+            culprits = [] if loss_is_finite else self._without_a_finite_loss(suspects)
+        counts = self.setup.group.gather((len(culprits), sum(len(each.batch.examples) for each in self._passes)))
+        blamed, total = map(sum, zip(*counts, strict=True))
+        if 0 < blamed <= total / 2:  # more than that points to the weights
+            if not culprits:
+                raise channel.Diagnosed(Reason.PEER_LOST, f"{problem}, from an example of another rank")
+            self._tracer.working_on(culprits, at_fault=True)
+        elif blamed:
+            problem += f", for {blamed} of {total} examples"
+        elif self.model.unwrapped or not loss_is_finite:
+            problem += ", though no example gives that when it is run again alone"
+        raise channel.Diagnosed(Reason.LOSS_DIVERGED, problem)

@@ -8,7 +8,7 @@ import transformers
 from qlorajob.api.plan import Plan
 from qlorajob.api.report import Report
 from qlorajob_supervisor.protocol import channel
-from qlorajob_supervisor.protocol.records import StopRecord
+from qlorajob_supervisor.protocol.records import Position, StopRecord
 from qlorajob_trainer import report
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
 from qlorajob_trainer.distributed.group import exit_now
@@ -34,6 +34,7 @@ def run(plan: Plan) -> NoReturn:
         setup.group.close()  # a merge or an upload can take longer than any collective should wait
         if finished and output:
             meter.report_finished(finished)
+            channel.send(Position("export"))
             reloading.free_memory()
             results.export(setup, output, finished, Sft())
     exit_now(0 if finished else channel.STOPPED_EXIT_CODE)
@@ -42,20 +43,23 @@ def run(plan: Plan) -> NoReturn:
 def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Report | None:
     """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
     checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
+    channel.send(Position("loading"))
     runner = ModelRunner(setup, checkpointer)
     results.require_possible(setup, runner.loaded.loader, runner.model)
     model = runner.distribute()
     loop, held_out = TrainingLoop(setup, model, Sft(), runner.micro_batches), setup.data.held_out
     meter.start(runner.history, runner.choices)  # before the evaluation, which may itself run out of memory
     if runner.resumed:
+        channel.send(Position("resuming"))
         model.restore(runner.resumed)
     else:
         meter.start(History(eval_loss_before=loop.evaluate(held_out)), runner.choices)
     with Trackers(setup.plan, output, setup.scratch) as trackers:
         if not loop.run(meter, checkpointer, trackers):
             return None
-    sample, eval_loss = checks.sample_of(setup.data), loop.evaluate(held_out)
-    trained_loss = eval_loss if len(sample) == len(held_out) else loop.evaluate(sample)
+    sample, eval_loss = checks.sample_of(setup.data), loop.evaluate(held_out, meter.steps_done)
+    trained_loss = eval_loss if len(sample) == len(held_out) else loop.evaluate(sample, meter.steps_done)
+    channel.send(Position("saving", meter.steps_done))
     found = checks.begun(setup.data, sample, trained_loss)
     finished = report.build(setup, runner.loaded, runner.counts, runner.choices, meter, eval_loss, found)
     results.save_adapter(setup, output, runner.model, model.state().weights, finished)

@@ -36,7 +36,9 @@ class ProgressMeter:
         channel.send(SavesOnStop())
         self._report(total_steps=self._total_steps, from_step=self.steps_done, checkpoint_step=self.steps_done)
 
-    def add_step(self, loss: float, tokens: int) -> None:
+    def add_step(self, loss: float, tokens: int, straggler: tuple[int, float] | None = None) -> None:
+        rank, slowdown = straggler or (None, None)
+        self._record = dataclasses.replace(self._record, straggler_rank=rank, straggler_slowdown=slowdown)
         began_at, self._stepped_at = self._stepped_at, time.monotonic()
         self.history.losses.append(loss)
         self.history.tokens += tokens

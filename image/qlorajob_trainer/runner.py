@@ -71,7 +71,10 @@ class ModelRunner(torch.nn.Module):
     def micro_batches(self, examples: Sequence[Example]) -> list[MicroBatch]:
         """Return this rank's micro-batches of the examples, which are the same on all ranks."""
         own = self._splitter.split([len(example.tokens) for example in examples])[self._setup.group.rank]
-        return [self._pass.collate([examples[index] for index in indexes]) for indexes in own]
+        return [self.collate([examples[index] for index in indexes]) for indexes in own]
+
+    def collate(self, examples: Sequence[Example]) -> MicroBatch:
+        return self._pass.collate(examples)
 
     def forward(self, *, batch: MicroBatch) -> torch.Tensor:
         """Return the log-probabilities of the micro-batch's supervised tokens."""

@@ -9,6 +9,8 @@ import psutil
 import pytest
 import torch
 
+from qlorajob_trainer.distributed.group import ProcessGroup
+from qlorajob_trainer.stragglers import StragglerWatch
 from tests.support import jobs, models
 
 FAULTS = f"file://{jobs.ROOT}/tests/gpu/gpu_faults.py"
@@ -64,6 +66,7 @@ def test_a_device_side_assert_that_passes_is_retried(ranks, gpus, tmp_path):
     settings = {"distributed": ranks(1, pods=1), "failurePolicy": {"maxRetries": 1}}
     status = jobs.run(jobs.script_job("assert", FAULTS, "passing_assert", f"{tmp_path}/failed", **settings), tmp_path)
     assert status["attempts"][0]["failure"]["reason"] == ("CudaKernelError" if gpus else "NativeCrash")
+    assert status["attempts"][0]["failure"].get("gpu", "")[:4] == ("GPU-" if gpus else "")
     assert (status["phase"], status["attempt"]) == ("Succeeded", 2)
 
 
@@ -94,3 +97,17 @@ def test_a_hang_before_the_first_step_is_traced_to_its_rank(ranks, tmp_path):
     settings = {"distributed": ranks(2, pods=1), "failurePolicy": {"stallTimeoutSeconds": 10}}
     failure = jobs.run(jobs.script_job("stuck", script, **settings), tmp_path)["failure"]
     assert (failure["reason"], failure["rank"]) == ("RankStalled", 1)
+    assert "never entered collective 2 (all_reduce)" in failure["message"]
+
+
+def test_a_rank_is_timed_by_its_device_and_not_by_its_host(gpus, monkeypatch):
+    device, efforts = torch.device("cuda" if gpus else "cpu"), []
+    layer, rows = torch.nn.Linear(2048, 2048, device=device), torch.ones(2**16 if gpus else 64, 2048, device=device)
+    monkeypatch.setattr(ProcessGroup, "gather", lambda _, effort: (efforts.append(effort), [effort] * 2)[1])
+    watch = StragglerWatch(ProcessGroup(0, 2, device), [layer])
+    for count in (len(rows), len(rows), len(rows) // 64):  # the first is a warm-up
+        with watch.timing(count):
+            result = layer(rows[:count])
+        result.sum().item()
+        watch.end_step(is_due=True)
+    assert efforts[1].seconds > efforts[2].seconds > 0

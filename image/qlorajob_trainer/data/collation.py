@@ -52,6 +52,7 @@ class MicroBatch(_Tensors):
     """The token that each of those positions predicts."""
     lengths: list[int]
     images: list[StoredImage]
+    examples: list[Example]
 
 
 def collate(examples: Sequence[Example], layout: Layout, model: Any) -> MicroBatch:
@@ -62,7 +63,7 @@ def collate(examples: Sequence[Example], layout: Layout, model: Any) -> MicroBat
         inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(targets)
     positions = (targets.flatten() != _IGNORED).nonzero()[: None if examples else 0, 0]
     lengths, images = [len(each.tokens) for each in filled], [image for each in examples for image in each.images]
-    return MicroBatch(inputs, positions, targets.flatten()[positions], lengths, images)
+    return MicroBatch(inputs, positions, targets.flatten()[positions], lengths, images, list(examples))
 
 
 def _padded(examples: Sequence[Example]) -> tuple[dict[str, Any], Tensor]:

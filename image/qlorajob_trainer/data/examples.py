@@ -17,6 +17,7 @@ from qlorajob_trainer.data.images import FoundImage, StoredImage
 from qlorajob_trainer.data.masks import Example
 
 _TOKENS_FILE, _SUPERVISED_FILE, _ENDS_FILE, _ROWS_FILE = "tokens", "supervised", "ends", "rows"
+_LOCATIONS_FILE, _LOCATION_ENDS_FILE = "locations", "location-ends"
 _SUMMARY_FILE, _IMAGES_FILE, _IMAGE_INDEX_FILE = "summary.json", "images", "images.jsonl"
 
 
@@ -41,23 +42,28 @@ class ExampleWriter(contextlib.ExitStack):
     def __init__(self, folder: Path, added_tokens: Iterable[int]) -> None:
         super().__init__()
         folder.mkdir(parents=True)
-        names = (_TOKENS_FILE, _SUPERVISED_FILE, _ENDS_FILE, _ROWS_FILE)
+        names = (_TOKENS_FILE, _SUPERVISED_FILE, _ENDS_FILE, _ROWS_FILE, _LOCATIONS_FILE, _LOCATION_ENDS_FILE)
         self._folder, self._files = folder, [self.enter_context((folder / name).open("wb")) for name in names]
         self._added_tokens, self._digest = set(added_tokens), hashlib.sha256()
         self._seen, self._supervised = set[int](), set[int]()
-        self._rows = self._length = 0
+        self._rows = self._length = self._locations_length = 0
         self._images, self._index = (
             self.enter_context((folder / name).open("wb")) for name in (_IMAGES_FILE, _IMAGE_INDEX_FILE)
         )
 
-    def add_row(self, examples: Sequence[Example], images: Sequence[FoundImage] = ()) -> None:
+    def add_row(self, examples: Sequence[Example], location: str, images: Sequence[FoundImage] = ()) -> None:
+        place = np.frombuffer(location.encode(errors="replace"), np.uint8)
         stored = [self._store(each) for each in images[: max((each.image_count for each in examples), default=0)]]
         for example in examples:
             if own := stored[: example.image_count]:
                 self._index.write(json.dumps([self._length, *map(dataclasses.astuple, own)]).encode() + b"\n")
                 self._digest.update(json.dumps([(each.digest, each.size) for each in own]).encode())
             self._length += len(example.tokens)
-            parts = (example.tokens, example.supervised, np.int64(self._length), np.int64(self._rows))
+            self._locations_length += len(place)
+            parts = (
+                *(example.tokens, example.supervised, np.int64(self._length), np.int64(self._rows)),
+                *(place, np.int64(self._locations_length)),
+            )
             for file, part in zip(self._files, parts, strict=True):
                 file.write(part.tobytes())
             self._digest.update(example.tokens.tobytes() + example.supervised.tobytes())
@@ -96,15 +102,18 @@ class Examples:
     ends: NDArray[np.int64]
     images: Mapping[int, tuple[StoredImage, ...]]
     """The images of each example that has some, by the example's start."""
+    locations: NDArray[np.uint8]
+    location_bounds: NDArray[np.int64]
+    """Where each example's file and line begin and end in `locations`."""
 
     def __len__(self) -> int:
         return len(self.starts)
 
     def __getitem__(self, index: int) -> Example:
         part = slice(self.starts[index], self.ends[index])
-        return Example(
-            np.array(self.tokens[part]), np.array(self.supervised[part]), images=self.images.get(part.start, ())
-        )
+        location = self.locations[slice(*self.location_bounds[index])].tobytes().decode()
+        tokens, supervised = np.array(self.tokens[part]), np.array(self.supervised[part])
+        return Example(tokens, supervised, images=self.images.get(part.start, ()), location=location)
 
     @property
     def lengths(self) -> NDArray[np.int64]:
@@ -127,8 +136,12 @@ def load(folder: Path, eval_fraction: float, seed: int) -> Data:
     """Map the examples. Whole rows are held out, so no part of a held-out conversation is trained on."""
     tokens = np.memmap(folder / _TOKENS_FILE, np.int32, "r")
     supervised = np.memmap(folder / _SUPERVISED_FILE, np.bool_, "r")
-    ends, rows = (np.fromfile(folder / name, np.int64) for name in (_ENDS_FILE, _ROWS_FILE))
+    locations = np.memmap(folder / _LOCATIONS_FILE, np.uint8, "r")
+    ends, rows, location_ends = (
+        np.fromfile(folder / name, np.int64) for name in (_ENDS_FILE, _ROWS_FILE, _LOCATION_ENDS_FILE)
+    )
     starts = np.concatenate([[0], ends[:-1]])
+    location_bounds = np.stack([np.concatenate([[0], location_ends[:-1]]), location_ends], 1)
     held_out_rows = order.held_out(int(rows[-1]) + 1, eval_fraction, seed)
     is_held_out = np.isin(rows, held_out_rows)
     images = {
@@ -139,6 +152,7 @@ def load(folder: Path, eval_fraction: float, seed: int) -> Data:
         for start, *own in map(json.loads, (folder / _IMAGE_INDEX_FILE).read_bytes().splitlines())
     }
     train, held_out = (
-        Examples(tokens, supervised, starts[part], ends[part], images) for part in (~is_held_out, is_held_out)
+        Examples(tokens, supervised, starts[part], ends[part], images, locations, location_bounds[part])
+        for part in (~is_held_out, is_held_out)
     )
     return Data(train, held_out, len(held_out_rows), Summary.model_validate_json((folder / _SUMMARY_FILE).read_bytes()))

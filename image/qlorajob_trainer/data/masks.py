@@ -24,6 +24,8 @@ class Example:
     """How many of its row's images it has. They are the first ones."""
     images: tuple[StoredImage, ...] = ()
     """Those images, once the example has been stored."""
+    location: str = ""
+    """Its row's file and line, once it has been stored."""
 
     @property
     def supervised_count(self) -> int:

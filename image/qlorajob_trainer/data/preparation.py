@@ -29,7 +29,7 @@ def prepare(source: Place, dataset: Dataset, encoder: Encoder, folder: Path) -> 
             encoded = Encoded() if content.is_excluded or content.blank else encoder.encode(content)
             coverage.add(content, encoded)
             tally.add(content.location, content.remarks)
-            writer.add_row(encoded.examples, content.images)
+            writer.add_row(encoded.examples, content.location, content.images)
             stops, has_images = stops | encoded.stops, has_images or bool(content.images)
         if not tally.rows:
             raise invalid(" ".join([f"{source} has no rows.", *tally.general]))

@@ -9,7 +9,7 @@ import torch
 from accelerate import Accelerator
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
+from torch.distributed.fsdp import CPUOffloadPolicy, FSDPModule, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
 from qlorajob.api.plan import Plan
@@ -57,6 +57,8 @@ class FsdpModel(ParallelModel):
                 )
                 raise Diagnosed(Reason.DEPENDENCY_MISMATCH, message)
             module.model.set_reduce_scatter_unused_params(True)
+        self.unwrapped = None
+        self.timed_modules = [each for each in module.model.modules() if isinstance(each, FSDPModule)][1:]
         self._group, self._replicas = group, plan.world_size // plan.shards
         self._shards = {weight: torch.nn.Parameter(weight.detach().to_local()) for weight in self.weights.values()}
         for weights in optimizer.param_groups:

@@ -30,6 +30,11 @@ class ParallelModel(ABC):
         self.module, self.accelerator = module, accelerator
         self.optimizer: Any
         self.weights = {name: weight for name, weight in module.model.named_parameters() if weight.requires_grad}
+        self.collate = module.collate
+        self.unwrapped: Any = module
+        """The module without the strategy's wrapper, or None if it cannot run without the other ranks."""
+        self.timed_modules: list[Any] = [module]
+        """Modules whose forward passes run no collective, and so show how fast this rank computes."""
         self.scheduled_steps = 0
         """The position in the learning-rate schedule: the steps made, less those that fp16 has skipped."""
 

@@ -18,6 +18,7 @@ from qlorajob_trainer.distributed.parallel_model import ParallelModel, TrainingS
 Modules = list[Any]
 
 _ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
+_TIMED_BLOCKS = 4  # ZeRO-3 gathers before each layer, so each is timed alone, and all would be too many
 
 
 class ZeroModel(ParallelModel):
@@ -33,6 +34,12 @@ class ZeroModel(ParallelModel):
         for layer in fused if plan.shards_weights else ():
             for weight in layer.parameters():
                 deepspeed.zero.register_external_parameter(layer, weight)
+        if plan.shards_weights:
+            layers = (each for block in blocks[:_TIMED_BLOCKS] for each in block.modules())
+            self.unwrapped, self.timed_modules = (
+                None,
+                [each for each in layers if each in fused or not [*each.children()]],
+            )
         self._scales_loss = mixed_precision == "fp16"
         self.module, self.optimizer = self.accelerator.prepare(module, optimizer)
         self._zero = zero = self.module.optimizer
