@@ -15,11 +15,15 @@ _MOST_PACKAGES, _MOST_UNMET = 600, 40
 
 
 class Inventory(threading.Thread):
-    """Takes the list in the background once a rank has failed, so that the failure is reported without delay."""
+    """Takes the list in the background at the first sign of trouble, so that no report waits for it."""
 
     def __init__(self) -> None:
         super().__init__(name="qlorajob-inventory", daemon=True)
         self.record: LibrariesRecord | None = None
+
+    def start_once(self) -> None:
+        if self.ident is None:
+            self.start()
 
     def run(self) -> None:
         self.record = take(metadata.distributions())

@@ -16,7 +16,9 @@ from qlorajob_supervisor.launch import SECRET_PREFIX
 _T = TypeVar("_T")
 
 _MASK = b"[redacted]"
-_PASSWORD_NAME = re.compile(r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|(^|_)PASS|_PWD)$", re.IGNORECASE)
+_PASSWORD_NAME = re.compile(
+    r"(PASSWORD|PASSWD|PASSPHRASE|SECRET|(^|_)PASS|_PWD|^(HF|QLORAJOB_\w+)_TOKEN)$", re.IGNORECASE
+)
 _KEY_NAME = re.compile(r"(TOKEN|(^|_|API|ACCESS|SECRET|PRIVATE)KEY(_ID)?)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d+/)(\S+)@")
 # Masking a value such as "1" would destroy the log, and one of middling length is masked only as a whole word.
@@ -81,7 +83,7 @@ def _encoded(text: str) -> bytes:
 
 def _contents(path: Path) -> Iterator[str]:
     """Yield the text of a mounted Secret's files. A mount with a subPath is one file."""
-    for file in path.iterdir() if path.is_dir() else [path]:
+    for file in (path, *(path / name for name in next(os.walk(path), ("", [], []))[2])):
         with contextlib.suppress(OSError, UnicodeError):
             if file.is_file() and file.stat().st_size <= _LARGEST_FILE:
                 yield file.read_text(encoding="utf-8")

@@ -28,6 +28,11 @@ class StallReporter:
         self._reported_seconds = 0.0
         self._reported_since = 0.0
 
+    @property
+    def has_reported(self) -> bool:
+        """Whether the pod is idle, and the log says so."""
+        return self._reported_seconds > 0
+
     def check(self, ranks: list[RankState], now: float) -> None:
         """Write the records that are due. A pod that stays idle is reported every minute, and at the stall timeout."""
         if self._reported_seconds and self._activity.active_at != self._reported_since:

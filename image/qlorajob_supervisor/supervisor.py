@@ -202,8 +202,8 @@ class Supervisor:
 
     def _on_end(self, record: records.EndRecord) -> None:
         self._ends.append(self._emit(record))
-        if record.how != "finished" and not self._inventory.ident:
-            self._inventory.start()
+        if record.how != "finished":
+            self._inventory.start_once()
 
     def _on_progress(self, progress: records.ProgressRecord) -> None:
         """Log the progress of the pod's first rank."""
@@ -225,6 +225,8 @@ class Supervisor:
             self._schedule_kill(now)
         self._activity.sample(processes.descendants(), self._roster.ranks, now)
         self._stalls.check(ranks, now)
+        if self._stalls.has_reported:
+            self._inventory.start_once()
 
     def _schedule_kill(self, now: float) -> None:
         """Set the times at which to kill the ranks and then everything else, after a rank has failed.

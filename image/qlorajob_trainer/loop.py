@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NoReturn
 
 import torch
 
-from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer import optimizers
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
@@ -18,7 +16,7 @@ from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.progress import ProgressMeter
-from qlorajob_trainer.replay import Pass, RowTracer
+from qlorajob_trainer.replay import RowTracer
 from qlorajob_trainer.stragglers import StragglerWatch
 from qlorajob_trainer.trackers import Trackers
 
@@ -37,10 +35,8 @@ class TrainingLoop:
     ) -> None:
         """`micro_batches` gives this rank's part of a step, on its device."""
         self.setup, self.model, self.objective, self.micro_batches = setup, model, objective, micro_batches
-        self._tracer = RowTracer(self._is_finite_alone if model.unwrapped else None)
+        self._tracer = RowTracer(model, setup.group, objective.summed_loss)
         self._stragglers = StragglerWatch(setup.group, model.timed_modules)
-        self._collate = model.collate
-        self._passes: list[Pass] = []
 
     def run(self, meter: ProgressMeter, checkpointer: Checkpointer, trackers: Trackers) -> bool:
         """Make the remaining steps. Return False if the ranks have saved and stopped early, as they were asked to."""
@@ -59,9 +55,9 @@ class TrainingLoop:
             loss, stops, dues, comparisons = setup.group.sum(own_loss, *flags)
             overflows = 0 if math.isfinite(grad_norm) else overflows + 1
             if not math.isfinite(loss):
-                self._fail_as_diverged(f"loss is {loss} at step {step}", loss_is_finite=False)
+                self._tracer.fail_as_diverged(f"loss is {loss} at step {step}", loss_is_finite=False)
             if overflows > (_MOST_FP16_OVERFLOWS_IN_A_ROW if self._scales_loss else 0):
-                self._fail_as_diverged(f"grad_norm is {grad_norm} at step {step}", loss_is_finite=True)
+                self._tracer.fail_as_diverged(f"grad_norm is {grad_norm} at step {step}", loss_is_finite=True)
             self._stragglers.end_step(bool(comparisons))
             meter.add_step(loss, sum(len(example.tokens) for example in examples), self._stragglers.found)
             trackers.log(step, loss, grad_norm, learning_rate, step / setup.order.steps_per_epoch)
@@ -82,7 +78,7 @@ class TrainingLoop:
         for group in optimizer.param_groups:
             group["lr"] = learning_rate
         batches, denominator, losses = self.micro_batches(examples), self.objective.denominator(examples), []
-        self._passes.clear()
+        self._tracer.forget_passes()
         with linear4bit.adapters_cast_once(module):
             for batch in batches:
                 with self._tracer.in_pass(batch), model.accumulating(is_last=batch is batches[-1]):
@@ -90,8 +86,7 @@ class TrainingLoop:
                         loss = self._summed_loss(batch) / denominator
                     accelerator.backward(loss * self.setup.group.world_size)  # undoes the averaging over ranks
                 losses.append(loss.detach())
-        # A GPU reports an error only when the host next waits for it, so from here on any pass may be the cause.
-        self._tracer.working_on([example for batch in batches for example in batch.examples])
+        self._tracer.end_passes()
         norm = model.clip_gradients(self.setup.plan.training.max_grad_norm or math.inf)
         if math.isfinite(norm) or self._scales_loss:  # a replay needs the weights as they were
             optimizer.step()
@@ -109,7 +104,7 @@ class TrainingLoop:
         with torch.no_grad():
             for start in range(0, len(examples), at_once):
                 some = [examples[index] for index in range(start, min(start + at_once, len(examples)))]
-                self._passes.clear()
+                self._tracer.forget_passes()
                 losses = []
                 for batch in self.micro_batches(some):
                     with self._tracer.in_pass(batch):
@@ -117,7 +112,7 @@ class TrainingLoop:
                 total += self.setup.group.sum(float(sum(losses)))[0]
                 denominator += self.objective.denominator(some)
                 if not math.isfinite(total):
-                    self._fail_as_diverged(f"the held-out loss is {total}", loss_is_finite=False)
+                    self._tracer.fail_as_diverged(f"the held-out loss is {total}", loss_is_finite=False)
         module.train()
         return total / denominator if denominator else None
 
@@ -127,45 +122,5 @@ class TrainingLoop:
 
     def _summed_loss(self, batch: MicroBatch) -> torch.Tensor:
         log_probs = self.model.module(batch=batch)
-        self._passes.append(Pass(batch, log_probs.detach()))
+        self._tracer.add_result(batch, log_probs)
         return self.objective.summed_loss(log_probs, batch)
-
-    def _is_finite_alone(self, example: Example) -> bool:
-        """Run one example without the other ranks. `grad` runs none of the hooks that would exchange gradients."""
-        batch = self._collate([example])
-        results = [loss := self.objective.summed_loss(self.model.unwrapped(batch=batch), batch)]
-        if loss.requires_grad:
-            gradients = torch.autograd.grad(loss, [*self.model.weights.values()], allow_unused=True)
-            results += [each for each in gradients if each is not None]
-        return all(bool(each.isfinite().all()) for each in results)
-
-    def _without_a_finite_loss(self, examples: list[Example]) -> list[Example]:
-        """Run each example alone on a sharded model. All ranks must make as many passes, so some are empty."""
-        culprits = []
-        with torch.no_grad():
-            for index in range(max(self.setup.group.gather(len(examples)))):
-                alone = examples[index : index + 1]
-                culprits += [] if self.model.module(batch=self._collate(alone)).isfinite().all() else alone
-        return culprits
-
-    def _fail_as_diverged(self, problem: str, loss_is_finite: bool) -> NoReturn:
-        """Fail on every rank. Those that hold the examples which are to blame give the cause."""
-        suspects = [
-            one for each in self._passes for one in (each.batch.examples if loss_is_finite else each.not_finite())
-        ]
-        # A kernel may spread one example's NaN over its whole micro-batch, and a faulty GPU may have made it up.
-        if self.model.unwrapped:
-            culprits = [example for example in suspects if not self._is_finite_alone(example)]
-        else:
-            culprits = [] if loss_is_finite else self._without_a_finite_loss(suspects)
-        counts = self.setup.group.gather((len(culprits), sum(len(each.batch.examples) for each in self._passes)))
-        blamed, total = map(sum, zip(*counts, strict=True))
-        if 0 < blamed <= total / 2:  # more than that points to the weights
-            if not culprits:
-                raise channel.Diagnosed(Reason.PEER_LOST, f"{problem}, from an example of another rank")
-            self._tracer.working_on(culprits, at_fault=True)
-        elif blamed:
-            problem += f", for {blamed} of {total} examples"
-        elif self.model.unwrapped or not loss_is_finite:
-            problem += ", though no example gives that when it is run again alone"
-        raise channel.Diagnosed(Reason.LOSS_DIVERGED, problem)

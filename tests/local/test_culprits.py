@@ -45,7 +45,7 @@ def poisoned_model(tiny_model, token, tmp_path):
 def assert_narrowed_to_the_row(failure, reason):
     assert (failure["reason"], failure["rows"]) == (reason, [f"rows.jsonl line {POISONED_LINE}"])
     assert failure["message"].endswith(f"It comes from rows.jsonl line {POISONED_LINE}.")
-    assert failure["fix"].startswith("Correct or remove that row.")
+    assert failure["fix"].startswith("Correct or remove that row,")
 
 
 @pytest.mark.parametrize(

@@ -61,6 +61,15 @@ def test_the_recorders_name_the_rank_that_broke_step(ranks, reason, account):
     assert account in failure.message
 
 
+@pytest.mark.parametrize(("woke_at", "rank"), [(1000, 1), (500, 0)])
+def test_the_recorders_explain_a_time_out_that_has_ended_the_hang(woke_at, rank):
+    timed_out = [
+        logs.record("error", rank=0, time=1000, lines=["RuntimeError: Timed out waiting 9ms for recv operation"])
+    ]
+    victim = ended(0, [*hung(state(0, 9)), logs.record("active", time=woke_at), *timed_out])
+    assert failure_after(Job(), victim, running(1, hung(state(1, 9, "barrier", routine=False)))).rank == rank
+
+
 def test_ranks_in_the_same_collective_are_not_told_apart():
     failure = failure_after(Job(), running(0, hung(state(0, 9))), running(1, hung(state(1, 9))))
     assert "every rank has waited in collective 9 (all_reduce)" in failure.message
@@ -125,6 +134,12 @@ def test_the_retries_tell_the_jobs_crash_from_a_gpus(second, phase, reason, word
     failure = status.attempts[1].failure
     assert (status.phase, failure.reason, words in failure.message) == (phase, reason, True), failure.message
     assert status.remedies.avoided_nodes == ["node-a"] * (reason == "GpuHardwareFault")
+
+
+def test_pods_leave_a_node_whose_gpus_the_image_was_not_built_for():
+    job, lines = Job(), logs.crashed("RuntimeError: CUDA error: no kernel image is available for execution", 1)
+    assert failure_after(job, running(0, node="new"), ended(1, lines, node="old")).reason == "GpuArchUnsupported"
+    assert job.status.remedies.avoided_nodes == ["old"]
 
 
 def test_a_lone_gpu_is_not_blamed_for_being_the_only_one():

@@ -250,6 +250,13 @@ def test_the_interleaved_sources_of_a_merged_log_are_told_apart(prefix, rank):
     assert (failure.reason, failure.rank, failure.user_line) == ("UserCodeError", rank, "/code/data.py:99")
 
 
+def test_a_record_inside_json_counts_only_where_a_collector_has_wrapped_the_whole_log():
+    wrapped = [json.dumps({"log": line}) for line in (*STEPS, logs.record("progress", step=9))]
+    assert len(logs.read(wrapped).records) == 1
+    assert logs.read(["plain", "output", *wrapped]).records == {}
+    assert len(logs.read([logs.record("active"), *wrapped]).records) == 1
+
+
 def test_a_slurm_task_that_runs_a_launcher_is_not_taken_for_a_rank():
     assert failure_in([f"1: {line}" for line in (*traceback(OUT_OF_MEMORY), *launcher_summary(8))]).rank == 8
 

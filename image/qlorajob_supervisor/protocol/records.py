@@ -208,7 +208,7 @@ class UnmetRequirement:
 
 @dataclass(frozen=True)
 class LibrariesRecord(Record):
-    """Lists the installed packages, once a rank has failed."""
+    """Lists the installed packages, once a rank has failed or the pod has gone idle."""
 
     kind = "libraries"
     versions: dict[str, str] = field(default_factory=dict)

@@ -57,7 +57,7 @@ class FsdpModel(ParallelModel):
                 )
                 raise Diagnosed(Reason.DEPENDENCY_MISMATCH, message)
             module.model.set_reduce_scatter_unused_params(True)
-        self.unwrapped = None
+        self.is_sharded = True
         self.timed_modules = [each for each in module.model.modules() if isinstance(each, FSDPModule)][1:]
         self._group, self._replicas = group, plan.world_size // plan.shards
         self._shards = {weight: torch.nn.Parameter(weight.detach().to_local()) for weight in self.weights.values()}

@@ -30,9 +30,9 @@ class ParallelModel(ABC):
         self.module, self.accelerator = module, accelerator
         self.optimizer: Any
         self.weights = {name: weight for name, weight in module.model.named_parameters() if weight.requires_grad}
-        self.collate = module.collate
-        self.unwrapped: Any = module
-        """The module without the strategy's wrapper, or None if it cannot run without the other ranks."""
+        self.unwrapped = module
+        self.is_sharded = False
+        """Whether even a pass of the unwrapped module needs the other ranks."""
         self.timed_modules: list[Any] = [module]
         """Modules whose forward passes run no collective, and so show how fast this rank computes."""
         self.scheduled_steps = 0

@@ -36,10 +36,8 @@ class ZeroModel(ParallelModel):
                 deepspeed.zero.register_external_parameter(layer, weight)
         if plan.shards_weights:
             layers = (each for block in blocks[:_TIMED_BLOCKS] for each in block.modules())
-            self.unwrapped, self.timed_modules = (
-                None,
-                [each for each in layers if each in fused or not [*each.children()]],
-            )
+            self.timed_modules = [each for each in layers if each in fused or not [*each.children()]]
+            self.is_sharded = True
         self._scales_loss = mixed_precision == "fp16"
         self.module, self.optimizer = self.accelerator.prepare(module, optimizer)
         self._zero = zero = self.module.optimizer

@@ -18,9 +18,9 @@ def idle_seconds(pods: Sequence[Pod]) -> int:
     return min((report.seconds if report else 0 for report in reports), default=0)
 
 
-def explain(pods: Sequence[Pod]) -> tuple[Pod, Suspect] | None:
-    """Return the pod that is to blame for a hang and the cause, or None if no pod is idle."""
-    idle = [(pod, report) for pod in pods if (report := pod.log.latest(IdleRecord))]
+def explain(pods: Sequence[Pod], ended_at: float | None = None) -> tuple[Pod, Suspect] | None:
+    """Return the pod that is to blame for a hang and the cause, or None if no pod is idle, or was until `ended_at`."""
+    idle = [(pod, report) for pod in pods if (report := pod.log.idle_until(ended_at))]
     if not idle:
         return None
     seconds = min(report.seconds for _, report in idle)

@@ -35,14 +35,20 @@ class LogLine(NamedTuple):
     """The count that a training's progress bar shows, if the line is such a bar."""
 
 
-def normalise(raw: str) -> Iterator[LogLine]:
-    """Yield the cleaned lines that one raw line holds."""
+def normalise(raw: str, records_are_wrapped: bool = False) -> Iterator[LogLine]:
+    """Yield the cleaned lines that one raw line holds.
+
+    A record inside JSON counts only if a collector has wrapped them all, because a job could print such a line.
+    """
     text, speaker = prefixes.split(_ESCAPES.sub("", raw))
     if text.startswith(records.MARK):
         yield LogLine(text)
     elif (inner := _unwrapped(text)) is not None:
         for part in re.split(r"\r\n|\r|\n", inner):
-            yield from _plain(*prefixes.split(_ESCAPES.sub("", part).replace(records.MARK, ""), speaker))
+            if records_are_wrapped and part.startswith(records.MARK):
+                yield LogLine(part)
+            else:
+                yield from _plain(*prefixes.split(_ESCAPES.sub("", part).replace(records.MARK, ""), speaker))
     else:
         yield from _plain(text, speaker)
 

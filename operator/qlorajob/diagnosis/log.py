@@ -44,6 +44,7 @@ _OWN_RANK = re.compile(r"\bRank (\d{1,6})\]")
 _DECLARED = re.compile(DECLARED_ERROR.format(rank=r"(\d{1,6})", reason=r"(\w+)", message="(.*)"))
 _LAUNCHER_TIME = re.compile(r"\[?(?:[EFWI]|\d{4}-)(\d\d)-?(\d\d) (\d\d):(\d\d):(\d\d)[.,](\d{1,6})")
 _MESSAGE_LINES = 14
+_WAKING_SECONDS = 5
 _KEPT_OF_EACH_KIND = 150
 _R = TypeVar("_R", bound=Record)
 
@@ -65,6 +66,8 @@ class Log:
     """The last record of each kind. An idle record is there only while the pod is still idle."""
     ends: dict[int, EndRecord] = field(default_factory=dict)
     """How each rank that has ended did so."""
+    last_idleness: tuple[IdleRecord, float] | None = None
+    """The last idle record of a pod that has become active again, and when it did."""
     crash_stack: list[Frame] = field(default_factory=list)
     """The Python stack that was printed for a fatal signal."""
     last_lines: list[str] = field(default_factory=list)
@@ -74,6 +77,11 @@ class Log:
         """Return the last record of a kind, if the log has one."""
         record = self.records.get(kind)
         return record if isinstance(record, kind) else None
+
+    def idle_until(self, time: float | None) -> IdleRecord | None:
+        """Return the idle record if the pod is idle, or was until `time`. A time-out's own message wakes a pod."""
+        record, woke_at = self.last_idleness or (None, 0)
+        return self.latest(IdleRecord) or (record if time and woke_at >= time - _WAKING_SECONDS else None)
 
     def state_of(self, rank: int | None) -> RankSnapshot | None:
         """Return where a rank ended, or else where it is stuck."""
@@ -89,9 +97,12 @@ class Log:
 
 def read(chunks: Iterable[bytes]) -> Log:
     """Parse a UTF-8 log of any size, in bounded memory."""
-    reader = _LogParser()
-    for raw in collectors.restore(skim.skim(chunks)):
-        for line in lines.normalise(raw):
+    reader, raw_lines = _LogParser(), list(collectors.restore(skim.skim(chunks)))
+    records_are_wrapped = all(raw.startswith("{") for raw in raw_lines[1:-1]) and not any(
+        MARK in raw for raw in raw_lines
+    )
+    for raw in raw_lines:
+        for line in lines.normalise(raw, records_are_wrapped):
             reader.take(line)
     return reader.finish()
 
@@ -103,6 +114,7 @@ class _LogParser:
         self._latest: dict[type[Record], Record] = {}
         self._incidents: list[Incident] = []
         self._ends: dict[int, EndRecord] = {}
+        self._last_idleness: tuple[IdleRecord, float] | None = None
         self._tracebacks: dict[Speaker, TracebackAssembler] = collections.defaultdict(TracebackAssembler)
         self._open: dict[Speaker, Incident] = {}
         self._exits: dict[str | None, ExitReader] = collections.defaultdict(ExitReader)
@@ -155,6 +167,7 @@ class _LogParser:
             divergence=self._progress.divergence,
             records=self._latest,
             ends=self._ends,
+            last_idleness=self._last_idleness,
             crash_stack=without_wrapper(next(filter(None, (t.crash_stack for t in self._tracebacks.values())), [])),
             last_lines=list(self._last_lines),
         )
@@ -231,7 +244,8 @@ class _LogParser:
         if record.time is not None and not record.repeated:
             self._note_time(record.time)
         if isinstance(record, ActiveRecord | ProgressRecord) and not record.repeated:
-            self._latest.pop(IdleRecord, None)
+            if isinstance(idle := self._latest.pop(IdleRecord, None), IdleRecord):
+                self._last_idleness = idle, record.time or 0
             self._progress.steps += isinstance(record, ProgressRecord)
         if isinstance(record, ErrorRecord | ExcerptRecord):
             self._take_quotation(record)

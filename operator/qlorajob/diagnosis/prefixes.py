@@ -8,7 +8,7 @@ _OFFSET = r"(?:Z|[+-]\d\d:?\d\d)"
 _START_OF_AN_ERROR = r"\[rank|\ \ |Traceback|[\w.]{1,120}(?:Error|Exception)\b"
 _PREFIX = re.compile(
     rf"""
-      \[rank\ ?(?P<rank>\d{{1,6}})\](?::\ ?|\ (?!Watchdog))                         # torch, and qlorajob logs
+      \[rank\ ?(?P<rank>\d{{1,6}})\](?::\ ?|\ )                                     # torch, and qlorajob logs
     | \[(?P<pod>pod/[^\]\s]{{1,400}}|ranks\ \d+-\d+|[a-z][a-z\d.-]{{0,62}}-\d+-\d+)\]\ ?   # kubectl --prefix
     | (?:{_DATE_TIME}(?:\.\d+)?{_OFFSET}|[A-Z][a-z]{{2}}\ [\ \d]\d\ \d\d:\d\d:\d\d(?:\.\d+)?)
       \ (?P<unit>[\w.-]{{1,255}}\ (?:[\w.@/-]{{1,255}}\[\d+\]|kernel)):(?:\ |$)     # journald

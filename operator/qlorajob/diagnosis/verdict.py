@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from qlorajob.api.plan_versions import UnsupportedPlan
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Failure
-from qlorajob.diagnosis import circumstances, deserters, fixes, hangs, messages
+from qlorajob.diagnosis import catalogue, circumstances, deserters, fixes, hangs, messages
 from qlorajob.diagnosis.catalogue import Cause
 from qlorajob.diagnosis.log import Log
 from qlorajob.diagnosis.pods import Pod
@@ -26,7 +26,7 @@ _WIDTH = 300
 _MESSAGE_WIDTH = 500
 _CLOCK_SKEW_SECONDS = 1.0
 _ABOUT_A_PEER = (Reason.PEER_LOST, Reason.COLLECTIVE_TIMEOUT, Reason.NETWORK_FAILURE, Reason.RENDEZVOUS_FAILED)
-_ROW_FIX = "Correct or remove that row. Changed data is another training, so give it a new `spec.output.uri`."
+_ROW_FIX = "Correct or remove that row, and train into a new output. If the row is sound, the usual advice applies. "
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def failure(verdict: Verdict, job: JobFacts) -> Failure:
     return Failure(
         reason=suspect.reason,
         message=message.strip(),
-        fix=fixes.worded(_ROW_FIX if culpable_rows else _fix_for(suspect.cause, job), job.values, job.given),
+        fix=fixes.worded(_ROW_FIX * bool(culpable_rows) + _fix_for(suspect.cause, job), job.values, job.given),
         pod=pod.name if pod else None,
         node=pod.node if pod else None,
         rank=suspect.rank,
@@ -130,15 +130,17 @@ def _behind(verdict: Verdict, pods: Sequence[Pod]) -> Verdict:
     if deserter := deserters.find(pods, verdict.pod.log.state_of(suspect.rank), suspect.time):
         evidence = [*deserter[1].evidence, *suspect.evidence]
         return Verdict(dataclasses.replace(deserter[1], evidence=evidence), deserter[0])
-    hang = _stuck(pods) if suspect.reason == Reason.COLLECTIVE_TIMEOUT else None
-    return (
-        hang if hang and hang.suspect.reason == Reason.RANK_STALLED and hang.suspect.rank != suspect.rank else verdict
-    )
+    hang = _stuck(pods, suspect.time) if suspect.reason == Reason.COLLECTIVE_TIMEOUT else None
+    if hang is None:
+        return verdict
+    is_another_rank = hang.suspect.reason == Reason.RANK_STALLED and hang.suspect.rank != suspect.rank
+    is_a_mismatch = hang.suspect.case == catalogue.case(Reason.COLLECTIVE_TIMEOUT, "mismatch")
+    return hang if is_another_rank or is_a_mismatch else verdict
 
 
-def _stuck(pods: Sequence[Pod]) -> Verdict | None:
-    explained = hangs.explain(pods)
-    return Verdict(explained[1], explained[0]) if explained else None
+def _stuck(pods: Sequence[Pod], ended_at: float | None = None) -> Verdict | None:
+    explained = hangs.explain(pods, ended_at)
+    return Verdict(explained[1], explained[0], pods) if explained else None
 
 
 def _suspects_of(pod: Pod) -> list[Suspect]:

@@ -12,7 +12,7 @@ from qlorajob.diagnosis import verdict
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.render.pod import shared_memory
 
-NODE_FAULTS = (Reason.GPU_HARDWARE_FAULT, Reason.GPU_UNAVAILABLE)
+NODE_FAULTS = (Reason.GPU_HARDWARE_FAULT, Reason.GPU_UNAVAILABLE, Reason.GPU_ARCH_UNSUPPORTED)
 CURABLE = (*NODE_FAULTS, Reason.GPU_OUT_OF_MEMORY, Reason.HOST_OUT_OF_MEMORY, Reason.SHARED_MEMORY_EXHAUSTED)
 _MOST_AVOIDED_NODES = 16
 _LARGEST_SHARED_MEMORY = 64 * 2**30
@@ -49,7 +49,7 @@ def find(spec: Spec, so_far: Remedies, attempt: Attempt, pods: list[Pod]) -> Rem
     if reason == Reason.SHARED_MEMORY_EXHAUSTED:
         return _more_shared_memory(spec)
     if reason in NODE_FAULTS and (node := attempt.failure.node) and not _all_fail_alike(reason, pods):
-        room = 1 if reason == Reason.GPU_UNAVAILABLE else _MOST_AVOIDED_NODES
+        room = _MOST_AVOIDED_NODES if reason == Reason.GPU_HARDWARE_FAULT else 1
         if node not in so_far.avoided_nodes and len(so_far.avoided_nodes) < room:
             return Remedy({"avoided_nodes": [*so_far.avoided_nodes, node]}, f"The pods stay off the node {node}.")
     return None
