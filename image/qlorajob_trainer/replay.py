@@ -110,12 +110,12 @@ class RowTracer:
             results += [each for each in gradients if each is not None]
         return all(bool(each.isfinite().all()) for each in results)
 
-    @torch.no_grad()
     def _without_a_finite_loss(self, examples: list[Example]) -> list[Example]:
         """Run each example alone on a sharded model. All ranks must make as many passes, so some are empty."""
         culprits = []
         for index in range(max(self._group.gather(len(examples)))):
             alone = examples[index : index + 1]
-            log_probs = self._model.module(batch=self._model.unwrapped.collate(alone))
+            with torch.no_grad():
+                log_probs = self._model.module(batch=self._model.unwrapped.collate(alone))
             culprits += [] if log_probs.isfinite().all() else alone
         return culprits

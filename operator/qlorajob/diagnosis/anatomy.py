@@ -26,6 +26,7 @@ _SLIP_MESSAGES = re.compile(
     r"|values to unpack|cannot unpack|is not in list|substring not found|invalid literal|could not convert|unhashable"
     r"|can(?:'t|not) (?:pickle|multiply|concat)|can only (?:concatenate|join)|is not JSON serializable|has no len"
     r"|arg is an empty|argument (?:of type|after|must be)|changed size during|truth value of|must be str, not"
+    r"|^not a string"
 )
 _REFUSAL_TYPES = {
     "AssertionError",
