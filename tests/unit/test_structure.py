@@ -25,6 +25,8 @@ def raised(message, *places, code="work()"):
         ("DependencyMismatch", raised("NameError: name 'Batch' is not defined", "zoo/patch.py:apply", "<string>:run")),
         ("DependencyMismatch", raised("TypeError: unwrap() got an unexpected keyword argument 'keep'", TRAIN)),
         ("DependencyMismatch", raised("RuntimeError: this needs zoo 2.1 or newer", "zoo/check.py:check")),
+        ("DependencyMismatch", raised("ValueError: the name is taken", "zoo/__init__.py:<module>")),
+        ("DependencyMismatch", raised("KeyError: 'zoo7'", "transformers/models/auto/configuration_auto.py:get")),
         ("LibraryError", raised("AttributeError: 'NoneType' object has no attribute 'replace'", TRAIN)),
         ("LibraryError", raised("AttributeError: 'LlamaModel' object has no attribute 'model'", TRAIN)),
         ("LibraryError", raised("SyntaxError: invalid syntax", "zoo/patch.py:apply", "<string>:<module>")),
@@ -95,6 +97,22 @@ def test_a_verdict_says_where_the_error_came_from():
 )
 def test_the_outermost_telling_frame_gives_the_phase(phase, places):
     assert logs.failure_in(raised("KeyError: 1", *places)).phase == phase
+
+
+@pytest.mark.parametrize(
+    ("error", "start"),
+    [
+        (
+            "ImportError: cannot import name 'Cache' from 'transformers.utils'",
+            "peft 0.9 and transformers 5.1 do not fit",
+        ),
+        ("AttributeError: 'Config' object has no attribute 'rank'", "peft 0.9 and trl may not fit"),
+        ("ImportError: this needs bitsandbytes", "A package is missing"),
+    ],
+)
+def test_a_mismatch_names_both_packages_and_says_when_that_is_a_guess(error, start):
+    libraries = logs.record("libraries", versions={"peft": "0.9", "transformers": "5.1"})
+    assert logs.failure_in([*raised(error, "trl/a.py:load", "peft/b.py:wrap"), libraries]).message.startswith(start)
 
 
 def test_a_bare_assertion_keeps_its_condition():

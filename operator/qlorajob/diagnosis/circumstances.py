@@ -12,6 +12,7 @@ from qlorajob_supervisor.protocol.records import LibrariesRecord, Position, Prog
 
 _NAMED_MODULE = re.compile(r"(?:from|module|named) '(\w+)")
 _BEFORE_ANY_STEP = ("import", "arguments", "rendezvous", "loading", "resuming")
+_OF_AN_INTERFACE = ("AttributeError", "NameError", "TypeError")
 _MOST_UNMET = 3
 
 
@@ -26,6 +27,15 @@ class Circumstances:
     def named(self, package: str) -> str:
         """Return a package's name, with its version if that is known."""
         return f"{package} {self.libraries.versions.get(package.lower(), '')}".strip()
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    packages: list[str]
+    broken_requirements: list[str]
+    """A sentence for each unmet requirement of those packages, or on them."""
+    is_a_guess: bool = False
+    """True if the error does not show the second package, which only calls the first or is at odds with it."""
 
 
 def of(suspect: Suspect, log: Log, all_logs: Sequence[Log]) -> Circumstances:
@@ -46,18 +56,20 @@ def of(suspect: Suspect, log: Log, all_logs: Sequence[Log]) -> Circumstances:
     return Circumstances(phase, step, position, state.gpu if state else None, libraries)
 
 
-def mismatched_packages(suspect: Suspect, known: Circumstances) -> tuple[list[str], list[str]]:
-    """Return the packages on both sides of a `DependencyMismatch`, and a sentence for each requirement they break."""
+def mismatch(suspect: Suspect, known: Circumstances) -> Mismatch:
+    """Return the packages on both sides of a `DependencyMismatch`, as far as they can be told."""
     if suspect.reason != Reason.DEPENDENCY_MISMATCH:
-        return [], []
-    origin, named = suspect.origin, _NAMED_MODULE.search(suspect.quoted or "")
-    others = [suspect.counterpart, named[1] if named else None, origin.caller]
-    involved = list(dict.fromkeys(filter(None, [origin.library, *others])))
-    unmet = [each for each in known.libraries.unmet if {each.package, each.needs} & set(involved)]
-    unmet.sort(key=lambda each: not {each.package, each.needs} <= set(involved))
-    if unmet and (len(involved) < 2 or {unmet[0].package, unmet[0].needs} <= set(involved)):
-        involved = [unmet[0].package, unmet[0].needs]
-    return involved[:2], [_broken(each, known) for each in unmet[:_MOST_UNMET]]
+        return Mismatch([], [])
+    origin, quoted = suspect.origin, suspect.quoted or ""
+    named = _NAMED_MODULE.search(quoted)
+    sides = list(dict.fromkeys(filter(None, [origin.library, suspect.counterpart, named and named[1]])))
+    unmet = [each for each in known.libraries.unmet if {each.package, each.needs} & set(sides)]
+    unmet.sort(key=lambda each: not {each.package, each.needs} <= {*sides, origin.caller})
+    broken = [_broken(each, known) for each in unmet[:_MOST_UNMET]]
+    if len(sides) == 1 and origin.library and quoted.startswith(_OF_AN_INTERFACE):
+        guess = [unmet[0].package, unmet[0].needs] if unmet else [*sides, *filter(None, [origin.caller])]
+        return Mismatch(guess, broken, is_a_guess=True)
+    return Mismatch(sides[:2], broken)
 
 
 def _broken(unmet: UnmetRequirement, known: Circumstances) -> str:

@@ -4,7 +4,7 @@ import re
 from pathlib import PurePosixPath
 
 from qlorajob.api.reasons import Reason
-from qlorajob.diagnosis.circumstances import Circumstances
+from qlorajob.diagnosis.circumstances import Circumstances, Mismatch
 from qlorajob.diagnosis.suspect import Suspect
 from qlorajob_supervisor.protocol.records import Position
 
@@ -18,12 +18,13 @@ _QUOTED = (
 )
 
 
-def sentence(suspect: Suspect, known: Circumstances, packages: list[str]) -> str:
-    """Return the message, without its full stop. `packages` are those of a `DependencyMismatch`."""
-    what = (suspect.detail or _account(suspect, known, packages)).rstrip(".")
+def sentence(suspect: Suspect, known: Circumstances, mismatch: Mismatch) -> str:
+    """Return the message, without its full stop."""
+    what = (suspect.detail or _account(suspect, known, mismatch)).rstrip(".")
     if suspect.rank is not None:
         return f"Rank {suspect.rank}: {what}"
-    is_name = what.startswith(tuple(filter(None, [suspect.origin.library, *packages]))) or not _PLAIN_WORD.match(what)
+    names = tuple(filter(None, [suspect.origin.library, *mismatch.packages]))
+    is_name = what.startswith(names) or not _PLAIN_WORD.match(what)
     return what if is_name else f"{what[:1].upper()}{what[1:]}"
 
 
@@ -36,7 +37,8 @@ def about_rows(position: Position | None) -> str:
     return f" It comes from {', '.join(named)}{more}."
 
 
-def _account(suspect: Suspect, known: Circumstances, packages: list[str]) -> str:
+def _account(suspect: Suspect, known: Circumstances, mismatch: Mismatch) -> str:
+    packages, verb = mismatch.packages, "may not" if mismatch.is_a_guess else "do not"
     origin, summary, quoted = suspect.origin, suspect.cause.summary, (suspect.quoted or "")[:_LONGEST_QUOTE]
     if not quoted:
         return summary
@@ -46,7 +48,7 @@ def _account(suspect: Suspect, known: Circumstances, packages: list[str]) -> str
         own = origin.own_line
         return f"{quoted} at {PurePosixPath(own.file).name}:{own.line}" if own else quoted
     if len(packages) == 2 and "No module named" not in quoted:
-        return f"{' and '.join(map(known.named, packages))} do not fit together ({quoted})"
+        return f"{' and '.join(map(known.named, packages))} {verb} fit together ({quoted})"
     if packages and packages[0] == suspect.counterpart:
         return f"the script does not fit {known.named(packages[0])} ({quoted})"
     if suspect.reason == Reason.INVALID_ARGUMENTS and origin.library:

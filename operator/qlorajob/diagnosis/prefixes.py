@@ -6,6 +6,8 @@ from typing import NamedTuple
 _DATE_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
 _OFFSET = r"(?:Z|[+-]\d\d:?\d\d)"
 _START_OF_AN_ERROR = r"\[rank|\ \ |Traceback|[\w.]{1,120}(?:Error|Exception)\b"
+# A stream's name can be any word, so it must look like a name, or stand before something that starts a line.
+_AWS_STREAM = rf"[^\s:\[]{{0,200}}[/_-][^\s:]{{0,300}}|[a-z\d][^\s:]{{0,200}}(?=\ (?:{_START_OF_AN_ERROR}))"
 _PREFIX = re.compile(
     rf"""
       \[rank\ ?(?P<rank>\d{{1,6}})\](?::\ ?|\ )                                     # torch, and qlorajob logs
@@ -14,7 +16,7 @@ _PREFIX = re.compile(
       \ (?P<unit>[\w.-]{{1,255}}\ (?:[\w.@/-]{{1,255}}\[\d+\]|kernel)):(?:\ |$)     # journald
     | {_DATE_TIME}(?:\.\d+)?{_OFFSET}\ (?P<labels>\{{(?:\w+="[^"]*",?\ ?)*\}})(?:\ +(?=\[rank)|\ |$)     # logcli
     | {_DATE_TIME}(?:\.\d{{6}})?\+00:00
-      \ (?P<stream>[^\s:\[]*[/_-][^\s:]*|[a-z\d]\S*(?<!:)(?=\ (?:{_START_OF_AN_ERROR})))(?:\ |$)     # aws logs tail
+      \ (?P<stream>{_AWS_STREAM})(?:\ |$)                                           # aws logs tail
     | {_DATE_TIME}(?:\.\d+)?{_OFFSET}?(?:\ std(?:out|err)\ [FP])?(?:\ |\t|$)
     | \d{{4}}-\d\d-\d\d\ \d\d:\d\d:\d\d(?:[.,]\d+)?(?:\ |\t)(?={_START_OF_AN_ERROR})
     | \[default\d{{1,3}}\]:                                                         # torchrun --tee

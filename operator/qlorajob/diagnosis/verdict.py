@@ -91,9 +91,9 @@ def failure(verdict: Verdict, job: JobFacts) -> Failure:
         refusal = UnsupportedPlan([*suspect.refused_fields, *job.newer_plan_fields])
         suspect = dataclasses.replace(suspect, detail=str(refusal))
     known = circumstances.of(suspect, pod.log if pod else Log(), [each.log for each in verdict.pods])
-    packages, broken_requirements = circumstances.mismatched_packages(suspect, known)
+    mismatch = circumstances.mismatch(suspect, known)
     culpable_rows = messages.about_rows(known.position)
-    message = f"{clean(messages.sentence(suspect, known, packages), _MESSAGE_WIDTH)}. {clean(culpable_rows, _WIDTH)}"
+    message = f"{clean(messages.sentence(suspect, known, mismatch), _MESSAGE_WIDTH)}. {clean(culpable_rows, _WIDTH)}"
     rows = known.position.rows if known.position else None
     return Failure(
         reason=suspect.reason,
@@ -110,7 +110,7 @@ def failure(verdict: Verdict, job: JobFacts) -> Failure:
         phase=_cleaned(known.phase),
         step=known.step,
         rows=[clean(row, _WIDTH) for row in rows[:_MOST_ROWS]] if rows else None,
-        evidence=[clean(line, _WIDTH) for line in [*suspect.evidence, *broken_requirements][:_EVIDENCE_LINES]],
+        evidence=[clean(line, _WIDTH) for line in [*suspect.evidence, *mismatch.broken_requirements][:_EVIDENCE_LINES]],
     )
 
 
