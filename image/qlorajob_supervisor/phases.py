@@ -15,7 +15,8 @@ _PATTERNS = {
     "resuming": r":_?(load_\w*(checkpoint|ckpt)|load_state|load_optimizer_and_scheduler|load_best_model|load_into)$",
     "saving": r":_?(save|save_(pretrained|model|state|\w*checkpoint)\w*|rotate_checkpoints|push_to_hub\w*)$",
     "loading": r":(from_pretrained|get_peft_model|load_model|load_adapter|load_tokenizer|prepare_model\w*)$",
-    "data": r"/datasets/|data_collator|(-packages/\w+|/utils|_trainer)/data/|:\w*(_dataset|_dataloader|collate_fn)$",
+    "data": r"-packages/(\w+/)?(datasets|(utils/)?data)/|qlorajob_trainer/data/"
+    r"|:\w*(_dataset|_dataloader|collate_fn)$",
     "evaluation": r":_?(evaluate|evaluation_loop|prediction_step|predict|validation_step)$",
     "backward": r":_?backward$|:_engine_run_backward$",
     "optimizer": r"(/optim/|optimizer|grad_scaler)\S*:(step|wrapper|unscale_)$|clip_grad",

@@ -9,10 +9,11 @@ from typing import Iterable, NamedTuple, Sequence
 from qlorajob_supervisor import phases
 
 STANDARD_LIBRARY, GENERATED = "python", "generated code"
-# A library that was cloned and installed in place lies among the user's own files.
-_CLONED = "accelerate|axolotl|datasets|diffusers|llamafactory|llmtuner|peft|transformers"
+# A library that was cloned, or installed into a folder of its own, lies among the user's own files.
+_CLONED = "accelerate|axolotl|diffusers|llamafactory|llmtuner|peft|transformers"
 _LIBRARY = re.compile(
-    rf"-packages/(?:[^/]+\.egg/)?(?!.*-packages/)([^/.]+)|/src/({_CLONED})/|/(qlorajob)(?:_trainer|_supervisor|/api|/sizing)/"
+    rf"-packages/(?:[^/]+\.egg/)?(?!.*-packages/)([^/.]+)|/src/({_CLONED})/"
+    r"|/(torch)/(?:distributed|nn|autograd|optim|_dynamo|_inductor)/|/(qlorajob)(?:_trainer|_supervisor|/api|/sizing)/"
 )
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python3[\d.]*/|^[A-Za-z]:/.*/[Ll]ib/|^<frozen ")
 _GENERATED = re.compile(

@@ -11,9 +11,9 @@ from qlorajob_supervisor.activity import ActivityMonitor, RankState
 from qlorajob_supervisor.protocol import channel, records
 from qlorajob_supervisor.relay import Relay
 
-_ASK_FOR_COLLECTIVES_SECONDS = 2
 _FIRST_REPORT_SECONDS = 10
 _REPORT_EVERY_SECONDS = 60
+_NOTICE_SECONDS = 3  # the ranks are asked for their collectives this long before the first report
 _STALE_STACK_SECONDS = 3
 _DUMP_SECONDS = 0.5
 # After a fatal error the other ranks can still finish their pass. Work for longer shows that it was not fatal.
@@ -41,7 +41,8 @@ class StallReporter:
         seconds, reported = now - self._activity.active_at, self._reported_seconds
         with contextlib.suppress(OSError):  # the file need not exist, and the disk may be full
             flag = self._state / channel.IDLE_FILE
-            flag.touch() if seconds >= _ASK_FOR_COLLECTIVES_SECONDS else flag.unlink()
+            is_near = seconds >= min(_FIRST_REPORT_SECONDS, self._timeout) - _NOTICE_SECONDS
+            flag.touch() if is_near else flag.unlink()
         due = reported + _REPORT_EVERY_SECONDS if reported else _FIRST_REPORT_SECONDS
         timed_out = reported < self._timeout <= seconds
         if not timed_out and seconds < due:

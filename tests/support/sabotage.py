@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import subprocess
 import time
 
 FAULT, _, ARGUMENT = os.environ.get("SABOTAGE", "").partition(" ")
@@ -37,7 +38,7 @@ def slow_down():
 
 
 def kill_once():
-    """Kill this rank or its supervisor after the named step. A rank that lives on then writes a file."""
+    """Kill this rank or its supervisor after the named step. A process that lives on then writes a file."""
     from pathlib import Path
 
     import psutil
@@ -50,6 +51,8 @@ def kill_once():
         add_step(self, *arguments)
         if self.steps_done == int(ARGUMENT) and not Path("killed").exists():
             Path("killed").touch()
+            subprocess.Popen(["sh", "-c", "sleep 2; touch survived"] if FAULT == "kill_supervisor" else ["true"])
+            time.sleep(1)
             (psutil.Process() if FAULT == "kill_rank" else psutil.Process().parent().parent()).kill()
             time.sleep(2)
             Path("survived").touch()

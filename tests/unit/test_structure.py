@@ -88,6 +88,7 @@ def test_a_verdict_says_where_the_error_came_from():
         ("import", ["zoo/__init__.py:<module>"]),
         ("loading", ["transformers/modeling_utils.py:from_pretrained"]),
         ("data", [TRAIN, "torch/utils/data/dataloader.py:__next__"]),
+        ("forward", ["/mnt/pvc/datasets/src/datasets/tune.py:main", FORWARD]),
         ("backward", [TRAIN, "torch/_tensor.py:backward", FORWARD]),
         ("optimizer", [TRAIN, "torch/optim/adam.py:step"]),
         ("evaluation", [TRAIN, "transformers/trainer.py:evaluate", FORWARD]),
@@ -149,6 +150,7 @@ def test_a_notebooks_traceback_is_read_too():
     [
         ("/usr/local/lib/python3.10/dist-packages/peft/a.py", "peft"),
         ("C:\\env\\Lib\\site-packages\\peft\\a.py", "peft"),
+        ("/opt/pytorch/torch/distributed/distributed_c10d.py", "torch"),
         (f"{SITE}/six.py", "six"),
         (f"{SITE}/zoo-1.0-py3.11.egg/zoo/a.py", "zoo"),
         (f"{SITE}/qlorajob_trainer/loop.py", "qlorajob"),
@@ -156,6 +158,7 @@ def test_a_notebooks_traceback_is_read_too():
         ("/usr/lib64/python3.9/json/decoder.py", stacks.STANDARD_LIBRARY),
         ("<eval_with_key>.3", stacks.GENERATED),
         ("/qlorajob/work/train.py", None),
+        ("/code/src/datasets/rows.py", None),
         ("/tmp/ipykernel_7/31.py", None),
     ],
 )

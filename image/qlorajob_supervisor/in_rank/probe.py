@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import os
 import sys
 import threading
 import time
@@ -68,7 +70,10 @@ class Probe(threading.Thread):
         is_still = stack == self._stack
         in_collective = is_still and flight_recorder.has_unfinished_collective()
         self._stack = stack
-        collective = flight_recorder.current_collective() if channel.pod_is_idle() else None
+        collective = None
+        if channel.pod_is_idle():
+            _use_the_ranks_gpu()
+            collective = flight_recorder.current_collective()
         channel.send(Heartbeat(threading.get_native_id(), self._steps, self._work, stack, in_collective, collective))
         if time.monotonic() - self._reported_at > _REPORT_EVERY_SECONDS:
             self.report_last_step()
@@ -103,3 +108,14 @@ class Probe(threading.Thread):
     def _note_work(self) -> None:
         self._work += 1
         self._worked_at = time.monotonic()
+
+
+def _use_the_ranks_gpu() -> None:
+    """NCCL's recorder queries CUDA. From a new thread that could create a second context, on the first GPU."""
+    with contextlib.suppress(Exception):  # torch is not loaded yet, or has no CUDA
+        torch = sys.modules["torch"]
+        if torch.cuda.is_initialized():
+            own_first = sorted(
+                range(torch.cuda.device_count()), key=lambda index: str(index) != os.environ["LOCAL_RANK"]
+            )
+            torch.cuda.set_device(next(filter(torch._C._cuda_hasPrimaryContext, own_first)))
