@@ -39,7 +39,8 @@ def _candidates(memberships: Path, mount: Path) -> list[Path]:
             if "memory" in controllers.split(","):
                 files += [mount / "memory" / folder / "memory.oom_control" for folder in (path.lstrip("/"), "")]
             elif not controllers:
-                files += [mount / folder / "memory.events" for folder in (path.lstrip("/"), "")]
+                names = ("memory.events.local", "memory.events")  # the second also counts the cgroups below
+                files += [mount / folder / name for folder in (path.lstrip("/"), "") for name in names]
     return files
 
 

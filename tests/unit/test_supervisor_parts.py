@@ -64,7 +64,7 @@ def test_the_supervisor_is_told_of_every_way_in_which_a_secret_enters_the_pod(tm
     ("membership", "file"),
     [
         ("0::/", "memory.events"),
-        ("0::/user.slice/a.scope", "user.slice/a.scope/memory.events"),
+        ("0::/user.slice/a.scope", "user.slice/a.scope/memory.events.local"),
         ("4:memory:/kubepods/a\n0::/", "memory/kubepods/a/memory.oom_control"),
         ("4:memory:/kubepods/a\n0::/", "memory/memory.oom_control"),
     ],

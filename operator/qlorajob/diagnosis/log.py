@@ -98,9 +98,8 @@ class Log:
 def read(chunks: Iterable[bytes]) -> Log:
     """Parse a UTF-8 log of any size, in bounded memory."""
     reader, raw_lines = _LogParser(), list(collectors.restore(skim.skim(chunks)))
-    records_are_wrapped = all(raw.startswith("{") for raw in raw_lines[1:-1]) and not any(
-        MARK in raw for raw in raw_lines
-    )
+    is_json = all(raw.startswith("{") for raw in raw_lines[1:-1])  # the first and the last line may be cut
+    records_are_wrapped = is_json and not any(MARK in raw for raw in raw_lines)
     for raw in raw_lines:
         for line in lines.normalise(raw, records_are_wrapped):
             reader.take(line)

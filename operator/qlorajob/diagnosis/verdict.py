@@ -156,10 +156,9 @@ def _suspects_of(pod: Pod) -> list[Suspect]:
         found.append(
             dataclasses.replace(fact, rank=alike.rank, evidence=fact.evidence + alike.evidence) if alike else fact
         )
-    if ErrorRecord not in pod.log.records and (kills := [s for s in found if s.weight == Weight.KILLED]):
-        found = kills + [
-            s for s in found if s.weight in (Weight.KUBELET_FACT, Weight.TAKEN_AWAY)
-        ]  # the rest was caught
+    if ErrorRecord not in pod.log.records and any(suspect.weight == Weight.KILLED for suspect in found):
+        # No exception ended a rank, so whatever was printed before the kill had been caught.
+        found = [s for s in found if s.weight in (Weight.KUBELET_FACT, Weight.TAKEN_AWAY, Weight.KILLED)]
     return [_with_rank(suspect, pod) for suspect in found]
 
 
