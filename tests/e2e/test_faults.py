@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -119,3 +120,18 @@ def test_jobs_that_fail_while_the_operator_is_down_get_the_same_verdicts(cluster
     assert [(failure["reason"], failure["rank"]) for failure in failures] == [
         (reason, 1) for reason in expected.values()
     ]
+
+
+@pytest.mark.long
+def test_a_straggler_is_named_with_its_node_in_an_event_and_in_explain(cluster, training, tmp_path):
+    (hook := tmp_path / "slow-hook").mkdir()
+    shutil.copy(jobs.FAULTS.with_name("sabotage.py"), hook / "sitecustomize.py")
+    cluster.add_to_volume(hook)
+    env = [{"name": "PYTHONPATH", "value": f"/mnt/pvc/demo/{hook.name}"}, {"name": "SABOTAGE", "value": "slow 1"}]
+    steps = {"epochs": None, "maxSteps": 30, "batchSize": 12}
+    cluster.apply(training("slow", training=steps, distributed={"pods": 2}, pod={"env": env}))
+    assert cluster.finished("slow")["phase"] == "Succeeded"
+    slow = cluster.children("pods", "slow")[1]
+    named = f"Rank 1 in {slow['metadata']['name']} on the node {slow['spec']['nodeName']} takes"
+    assert named in cluster.kubectl("get", "events", "--field-selector=reason=Straggler").stdout
+    assert named in cluster.cli("explain", "slow").stdout
