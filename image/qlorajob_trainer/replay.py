@@ -62,7 +62,7 @@ class RowTracer:
         self._announce(self._examples())
 
     def fail_as_diverged(self, problem: str, loss_is_finite: bool) -> NoReturn:
-        """Fail on every rank. Those that hold the examples which are to blame give the cause."""
+        """Fail on every rank, and name the examples to blame on each, since the first to exit gets the rest stopped."""
         # A kernel may spread one example's NaN over its whole micro-batch, and a faulty GPU may have made it up.
         suspects = self._examples() if loss_is_finite else self._with_a_nan()
         if not self._model.is_sharded:
@@ -71,13 +71,12 @@ class RowTracer:
             culprits = self._without_a_finite_loss(suspects)
         else:  # sharded gradients are exchanged as they are computed, so no example's can be had alone
             raise Diagnosed(Reason.LOSS_DIVERGED, problem)
-        blamed, total = map(round, self._group.sum(len(culprits), len(self._examples())))
+        culprits = [example for of_a_rank in self._group.gather(culprits) for example in of_a_rank]
+        blamed, total = len(culprits), round(self._group.sum(len(self._examples()))[0])
         if not blamed:
             raise Diagnosed(Reason.LOSS_DIVERGED, f"{problem}, though no example gives that when it is run again alone")
         if blamed > total / 2:  # that points to the weights
             raise Diagnosed(Reason.LOSS_DIVERGED, f"{problem}, for {blamed} of {total} examples")
-        if not culprits:
-            raise Diagnosed(Reason.PEER_LOST, f"{problem}, from an example of another rank")
         self._announce(culprits, at_fault=True)
         raise Diagnosed(Reason.LOSS_DIVERGED, problem)
 

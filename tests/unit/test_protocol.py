@@ -6,6 +6,7 @@ import socket
 import typing
 
 import pytest
+import yaml
 
 from qlorajob.api import status
 from qlorajob.diagnosis.records import parse
@@ -152,6 +153,24 @@ def test_the_records_hold_what_the_status_takes_from_them():
     assert names(records.CompleteRecord) - names(records.Record) == status.Result.model_fields.keys()
     assert names(records.ProgressRecord) >= status.Progress.model_fields.keys()
     assert typing.get_args(records.CorrectionName) == typing.get_args(status.Correction)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "package"),
+    [
+        (lambda: yaml.safe_load("", fast=True), "yaml"),
+        (lambda: yaml.SafeLoader("", fast=True), "yaml"),
+        (lambda: yaml.SafeLoader("").fast, "yaml"),
+        (lambda: yaml.fast, "yaml"),
+        (lambda: json.fast, None),
+        (lambda: "".fast, None),
+        (lambda: logs.read([], fast=True), None),
+    ],
+)
+def test_an_error_names_the_installed_package_that_lacks_what_it_asked_for(mistake, package):
+    with pytest.raises((AttributeError, TypeError)) as caught:
+        mistake()
+    assert errors.describe(caught.value).counterpart == package
 
 
 @pytest.mark.parametrize(("module", "reason"), [("qlorajob_supervisor.channel", "DiskFull"), ("train", None)])

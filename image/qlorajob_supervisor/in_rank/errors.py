@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import re
 import sys
 import traceback
+from types import ModuleType
 
 from qlorajob_supervisor import stacks
 from qlorajob_supervisor.masking import Secrets
@@ -65,15 +67,21 @@ def _declared_reason(error: BaseException) -> str | None:
 
 def _counterpart(error: BaseException) -> str | None:
     """Return the package that lacks the attribute or the parameter. No frame shows it, as it was never entered."""
-    owners: list[object] = []
     with contextlib.suppress(Exception):  # the objects are the job's, and may do anything when they are looked at
-        if isinstance(error, AttributeError) and (owner := getattr(error, "obj", None)) is not None:
-            owners = [owner]
-        elif isinstance(error, TypeError) and (called := _CALLED.match(str(error))):
-            owners = [vars(module).get(called[1]) for module in list(sys.modules.values()) if module]
-        names = (
-            getattr(each, "__module__", None) or getattr(each, "__name__", "") for each in owners if each is not None
-        )
-        packages = {stacks.owner_of(sys.modules[name].__file__ or "") for name in names} - {stacks.STANDARD_LIBRARY}
+        called = _CALLED.match(str(error)) if isinstance(error, TypeError) else None
+        owners = _named(called[1], error) if called else [getattr(error, "obj", None)]
+        modules = map(inspect.getmodule, owners)
+        packages = {stacks.owner_of(file) for module in modules if (file := getattr(module, "__file__", None))}
+        packages -= {stacks.STANDARD_LIBRARY}
         return packages.pop() if len(packages) == 1 else None
     return None
+
+
+def _named(name: str, error: BaseException) -> list[object]:
+    """Return what a name may stand for where an error was raised: there itself, in a module there, or in any module."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    visible = {**frame.f_globals, **frame.f_locals}
+    nearby = [vars(each) for each in visible.values() if isinstance(each, ModuleType)]
+    everywhere = [vars(each) for each in list(sys.modules.values()) if isinstance(each, ModuleType)]
+    found = ([space[name] for space in spaces if name in space] for spaces in ([visible], nearby, everywhere))
+    return next(filter(None, found), [])
