@@ -51,8 +51,11 @@ class MicroBatch(_Tensors):
     targets: Tensor
     """The token that each of those positions predicts."""
     lengths: list[int]
-    images: list[StoredImage]
     examples: list[Example]
+
+    @property
+    def images(self) -> list[StoredImage]:
+        return [image for each in self.examples for image in each.images]
 
 
 def collate(examples: Sequence[Example], layout: Layout, model: Any) -> MicroBatch:
@@ -62,8 +65,8 @@ def collate(examples: Sequence[Example], layout: Layout, model: Any) -> MicroBat
     if layout == "paired":
         inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(targets)
     positions = (targets.flatten() != _IGNORED).nonzero()[: None if examples else 0, 0]
-    lengths, images = [len(each.tokens) for each in filled], [image for each in examples for image in each.images]
-    return MicroBatch(inputs, positions, targets.flatten()[positions], lengths, images, list(examples))
+    lengths = [len(each.tokens) for each in filled]
+    return MicroBatch(inputs, positions, targets.flatten()[positions], lengths, list(examples))
 
 
 def _padded(examples: Sequence[Example]) -> tuple[dict[str, Any], Tensor]:

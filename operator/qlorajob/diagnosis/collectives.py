@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from qlorajob.diagnosis import origins
 from qlorajob_supervisor.protocol.records import Collective, RankSnapshot
-from qlorajob_supervisor.stacks import Frame
 
 # The ranks of any other collective may pass tensors of different sizes.
 _OF_ONE_SIZE = ("all_reduce", "broadcast")
@@ -52,9 +51,5 @@ def _call(collective: Collective) -> str:
 
 
 def _line(rank: RankSnapshot) -> int:
-    own = origins.of(frames_of(rank)).own_line
+    own = origins.of_rank(rank).own_line
     return own.line if own else 0
-
-
-def frames_of(rank: RankSnapshot) -> list[Frame]:
-    return [Frame(each.file, each.line, each.function) for each in rank.stack]

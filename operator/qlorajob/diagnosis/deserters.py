@@ -36,7 +36,7 @@ def _clean_ends(pod: Pod) -> Iterator[EndRecord]:
 
 
 def _suspect(end: EndRecord, state: RankSnapshot, victim: RankSnapshot | None) -> Suspect:
-    origin = origins.of(collectives.frames_of(state))
+    origin = origins.of_rank(state)
     how = "reached the end of the script" if end.how == "finished" and not state.stack else "exited with code 0"
     detail = f"it {how} after {state.steps} steps, while its peers still needed it"
     if victim and victim.collective:

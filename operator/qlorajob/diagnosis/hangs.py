@@ -62,7 +62,7 @@ def _stuck_rank(running: list[RankSnapshot], ended: list[RankSnapshot], seconds:
         awaited_by_all = collectives.described(culprit.collective) if culprit.collective else "a collective"
         detail = f"every rank has waited in {awaited_by_all} for {seconds} s"
     evidence = [*_describe(culprit), *(_describe(other)[:1] if other else [])]
-    origin = origins.of(collectives.frames_of(culprit))
+    origin = origins.of_rank(culprit)
     return Suspect(cause.reason, Weight.SHALLOW_CAUSE, culprit.rank, None, detail, evidence, case=cause, origin=origin)
 
 
@@ -72,7 +72,7 @@ def _waits(rank: RankSnapshot) -> bool:
 
 def _own_frame(rank: RankSnapshot) -> SourceLine | None:
     """Return the innermost frame of the user's code or the trainer's, or else the innermost of all."""
-    owners = stacks.owners(collectives.frames_of(rank))
+    owners = stacks.owners(origins.frames_of(rank))
     own = [frame for frame, owner in zip(rank.stack, owners, strict=True) if owner in (None, "qlorajob")] or rank.stack
     return own[-1] if own else None
 

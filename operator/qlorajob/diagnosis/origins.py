@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from qlorajob_supervisor import stacks
+from qlorajob_supervisor.protocol.records import RankSnapshot
 from qlorajob_supervisor.stacks import GENERATED, STANDARD_LIBRARY, Frame
 
 
@@ -35,3 +36,12 @@ def of(frames: Sequence[Frame]) -> Origin:
     caller = next((owner for _, owner in reversed(written) if owner not in (None, library)), None)
     own_line = next((frame for frame, owner in reversed(owned) if owner is None), None)
     return Origin(raised_at, library, caller, own_line, (stacks.phase_of(frames) or (0, None))[1])
+
+
+def of_rank(rank: RankSnapshot | None) -> Origin:
+    """Return where a rank is stuck, or where it ended."""
+    return of(frames_of(rank) if rank else [])
+
+
+def frames_of(rank: RankSnapshot) -> list[Frame]:
+    return [Frame(each.file, each.line, each.function) for each in rank.stack]

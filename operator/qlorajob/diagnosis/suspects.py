@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from qlorajob.api.reasons import Reason
-from qlorajob.diagnosis import catalogue, collectives, origins, signals
+from qlorajob.diagnosis import catalogue, origins, signals
 from qlorajob.diagnosis.catalogue import Cause, Depth
 from qlorajob.diagnosis.classify import classify, guess
 from qlorajob.diagnosis.incidents import Incident, IncidentKind
@@ -124,8 +124,7 @@ def _unexplained(log: Log) -> Suspect:
         return Suspect(Reason.UNKNOWN, weight, ending.rank if ending else None, evidence=log.last_lines)
     detail = f"the process exited with code {first.code} and raised no exception"
     time = ending.time if ending else first.time
-    state = log.state_of(first.rank)
-    origin = origins.of(collectives.frames_of(state) if state else [])
+    origin = origins.of_rank(log.state_of(first.rank))
     evidence = [*log.last_lines, first.line]
     return Suspect(Reason.UNKNOWN, Weight.SILENT_EXIT, first.rank, time, detail, evidence, origin=origin)
 
