@@ -3,6 +3,8 @@ SHARED ?= ../shared
 DATA ?= $(SHARED)/data/instructions.json
 DOCKER ?= docker
 VARIANT ?= cuda
+# The nodes' platform, which need not be that of the machine that builds.
+PLATFORM ?= linux/amd64
 REGISTRY ?= $(error Name your registry: REGISTRY=...)
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/qlorajob/Chart.yaml)
 OPERATOR_IMAGE = $(REGISTRY)/qlorajob-operator:$(TAG)
@@ -59,9 +61,9 @@ cluster-down: ## Remove the embedded cluster and its volumes
 image-cuda: install programs ## Build the CUDA trainer image without Docker, and check that it imports
 	@tests/cluster/build-image.sh trainer-cuda python3 -c "$$(cat tests/gpu/check_image.py)"
 
-images: ## Build the images with Docker, or DOCKER=podman, as REGISTRY/qlorajob-*
-	$(DOCKER) build --file image/Dockerfile.operator --tag $(OPERATOR_IMAGE) .
-	$(DOCKER) build --file image/Dockerfile.trainer --build-arg VARIANT=$(VARIANT) --tag $(TRAINER_IMAGE) .
+images: ## Build the images with Docker, or DOCKER=podman, for PLATFORM as REGISTRY/qlorajob-*
+	$(DOCKER) build --platform $(PLATFORM) --file image/Dockerfile.operator --tag $(OPERATOR_IMAGE) .
+	$(DOCKER) build --platform $(PLATFORM) --file image/Dockerfile.trainer --build-arg VARIANT=$(VARIANT) --tag $(TRAINER_IMAGE) .
 
 push: ## Push them to REGISTRY
 	$(DOCKER) push $(OPERATOR_IMAGE)

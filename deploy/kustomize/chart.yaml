@@ -201,6 +201,12 @@ spec:
                         minLength: 1
                         type: string
                     type: object
+                  config:
+                    description: A configuration that the dataset's README names under
+                      `configs`. If it is unset, the default one is read.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
                   encoding:
                     description: The files' text encoding, by its Python name, such
                       as `utf-8` or `cp1251`. By default it is detected.

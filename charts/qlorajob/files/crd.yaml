@@ -131,6 +131,12 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
+                  config:
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                    description: A configuration that the dataset's README names under `configs`. If it is unset, the default
+                      one is read.
                   format:
                     default: auto
                     description: The format of the rows. `auto` detects it from the columns.

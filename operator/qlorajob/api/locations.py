@@ -110,6 +110,8 @@ class Dataset(Input):
     uri: UriText
     """A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
     `s3://BUCKET/PATH`, `https://HOST/PATH` or `file:///PATH`."""
+    config: Name | None = None
+    """A configuration that the dataset's README names under `configs`. If it is unset, the default one is read."""
     format: DataFormat = "auto"
     """The format of the rows. `auto` detects it from the columns."""
     columns: Columns = Columns()
@@ -186,3 +188,14 @@ class Script(Input):
     """Its arguments, passed exactly as written."""
     guard: bool = True
     """Bind each rank's GPU, and correct a device map or reentrant checkpointing that cannot work."""
+
+
+Remote = Dataset | Output | Copy
+
+
+def remote_sections(model: BaseModelSource | None, dataset: Dataset | None, output: Output | None) -> dict[str, Remote]:
+    """Return the sections that may need credentials of their own, by field path."""
+    copies = enumerate(output.publish if output else ())
+    sections = {"dataset": dataset, "output": output}
+    found: dict[str, Remote] = {path: section for path, section in sections.items() if section}
+    return found | {f"output.publish[{index}]": copy for index, copy in copies}

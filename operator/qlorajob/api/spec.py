@@ -8,7 +8,7 @@ from pydantic import Field
 
 from qlorajob.api import uri
 from qlorajob.api.base import Input, Name, Rule
-from qlorajob.api.locations import URI_SCHEMES, BaseModelSource, Copy, Dataset, Output, Script
+from qlorajob.api.locations import URI_SCHEMES, BaseModelSource, Dataset, Output, Remote, Script, remote_sections
 from qlorajob.api.pod import PodOptions
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
@@ -207,12 +207,9 @@ class Spec(Input):
     """A finished job's pods and their logs are deleted after this many seconds. The QLoraJob and its output are
     kept."""
 
-    def remotes(self) -> dict[str, Dataset | Output | Copy]:
+    def remotes(self) -> dict[str, Remote]:
         """Return the sections that may need credentials of their own, by field path."""
-        copies = enumerate(self.output.publish if self.output else ())
-        sections = {"dataset": self.dataset, "output": self.output}
-        found: dict[str, Dataset | Output | Copy] = {path: section for path, section in sections.items() if section}
-        return found | {f"output.publish[{index}]": copy for index, copy in copies}
+        return remote_sections(self.model, self.dataset, self.output)
 
     def uri_texts(self) -> dict[str, str]:
         """Return the text of each URI that is set, by field path."""

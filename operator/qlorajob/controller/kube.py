@@ -13,18 +13,10 @@ import aiohttp
 from kubernetes.aio import client, config
 
 from qlorajob.api import names
+from qlorajob.controller.resources import path_of
 
 Object = dict[str, Any]
 
-_COLLECTIONS = {
-    "ConfigMap": "/api/v1/namespaces/{}/configmaps",
-    "Event": "/api/v1/namespaces/{}/events",
-    "Job": "/apis/batch/v1/namespaces/{}/jobs",
-    "Lease": "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
-    "Pod": "/api/v1/namespaces/{}/pods",
-    "Service": "/api/v1/namespaces/{}/services",
-    names.KIND: f"/apis/{names.API_VERSION}/namespaces/{{}}/{names.PLURAL}",
-}
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 500
 _TIMEOUT_SECONDS = 30
@@ -75,56 +67,56 @@ class Kube:
         found: set[str] = set()
         query = {"labelSelector": selector, "limit": _PAGE_SIZE}
         while True:
-            page = _parsed(await self._call("GET", _path(kind, namespace), query=query, accept=_METADATA_ONLY))
+            page = _parsed(await self.request("GET", path_of(kind, namespace), query=query, accept=_METADATA_ONLY))
             found |= {item["metadata"]["uid"] for item in page["items"] or ()}
             if not (more := page["metadata"].get("continue")):
                 return found
             query["continue"] = more
 
     async def get(self, kind: str, namespace: str, name: str) -> Object:
-        return _parsed(await self._call("GET", _path(kind, namespace, name)))
+        return _parsed(await self.request("GET", path_of(kind, namespace, name)))
 
     async def labelled(self, kind: str, namespace: str, selector: str) -> Sequence[Object]:
         """Return the objects of a kind that match a label selector."""
         items: Sequence[Object] = _parsed(
-            await self._call("GET", _path(kind, namespace), query={"labelSelector": selector})
+            await self.request("GET", path_of(kind, namespace), query={"labelSelector": selector})
         )["items"]
         return items
 
     async def apply(self, item: Object) -> None:
         """Create or update an object with server-side apply."""
-        path = _path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
+        path = path_of(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
         query = {"fieldManager": "qlorajob", "force": "true", "fieldValidation": "Strict"}
-        await self._call("PATCH", path, item, query, content_type="application/apply-patch+yaml")
+        await self.request("PATCH", path, item, query, content_type="application/apply-patch+yaml")
 
     async def create(self, item: Object) -> None:
-        await self._call("POST", _path(item["kind"], item["metadata"]["namespace"]), item)
+        await self.request("POST", path_of(item["kind"], item["metadata"]["namespace"]), item)
 
     async def replace(self, item: Object) -> None:
-        await self._call("PUT", _path(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"]), item)
+        await self.request("PUT", path_of(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"]), item)
 
     async def replace_status(self, job: Mapping[str, Any], status: Object) -> Object:
         """Write a job's status.
 
         This conflicts if the job has changed since it was read, so a stale decision is never stored.
         """
-        path = _path(names.KIND, job["metadata"]["namespace"], job["metadata"]["name"])
-        return _parsed(await self._call("PUT", f"{path}/status", {**job, "status": status}))
+        path = path_of(names.KIND, job["metadata"]["namespace"], job["metadata"]["name"])
+        return _parsed(await self.request("PUT", f"{path}/status", {**job, "status": status}))
 
     async def patch(self, kind: str, namespace: str, name: str, changes: Object) -> None:
         """Apply a merge patch, and do nothing if the object is gone."""
-        await self._unless_gone("PATCH", _path(kind, namespace, name), changes)
+        await self._unless_gone("PATCH", path_of(kind, namespace, name), changes)
 
     async def delete(self, kind: str, namespace: str, name: str, uid: str) -> None:
         """Delete the object with this name and uid, and do nothing if it is gone."""
         await self._unless_gone(
-            "DELETE", _path(kind, namespace, name), {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+            "DELETE", path_of(kind, namespace, name), {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         )
 
     async def warnings_about(self, namespace: str, uid: str) -> list[Object]:
         """Return the warning events about the object with this uid."""
         query = {"fieldSelector": f"involvedObject.uid={uid},type=Warning", "limit": 50}
-        return list(_parsed(await self._call("GET", _path("Event", namespace), query=query))["items"])
+        return list(_parsed(await self.request("GET", path_of("Event", namespace), query=query))["items"])
 
     async def log_tail(self, namespace: str, pod: str, lines: int) -> bytes:
         """Return the last lines of a pod's log.
@@ -132,23 +124,25 @@ class Kube:
         The runtime cuts lines at 16 KiB and the kubelet counts the pieces, so `lines` also limits the size.
         """
         query = {"container": names.CONTAINER, "tailLines": lines}
-        return await self._call("GET", f"{_path('Pod', namespace, pod)}/log", query=query, timeout=_LOG_TIMEOUT_SECONDS)
+        return await self.request(
+            "GET", f"{path_of('Pod', namespace, pod)}/log", query=query, timeout=_LOG_TIMEOUT_SECONDS
+        )
 
     async def dated_log(self, namespace: str, pod: str, lines: int | None) -> bytes:
         """Return a pod's log, or its last lines, with a timestamp on each line."""
         query: Object = {"container": names.CONTAINER, "timestamps": "true"} | (
             {} if lines is None else {"tailLines": lines}
         )
-        return await self._call("GET", f"{_path('Pod', namespace, pod)}/log", query=query)
+        return await self.request("GET", f"{path_of('Pod', namespace, pod)}/log", query=query)
 
     async def _unless_gone(self, method: str, path: str, body: Object) -> None:
         try:
-            await self._call(method, path, body)
+            await self.request(method, path, body)
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
-    async def _call(
+    async def request(
         self,
         method: str,
         path: str,
@@ -158,6 +152,7 @@ class Kube:
         accept: str = "*/*",
         content_type: str | None = None,
     ) -> bytes:
+        """Make any request, and return the answer's body. An error status raises `ApiError`."""
         content_type = content_type or ("application/merge-patch+json" if method == "PATCH" else "application/json")
         _, url, headers, *_ = await self._api.param_serialize(
             method,
@@ -177,11 +172,6 @@ class Kube:
 def _proxy_for(server: str) -> str | None:
     url = urllib.parse.urlsplit(server)
     return None if urllib.request.proxy_bypass(url.hostname or "") else urllib.request.getproxies().get(url.scheme)
-
-
-def _path(kind: str, namespace: str, name: str | None = None) -> str:
-    collection = _COLLECTIONS[kind].format(namespace) if namespace else _COLLECTIONS[kind].replace("/namespaces/{}", "")
-    return collection + (f"/{name}" if name else "")
 
 
 def _parsed(content: bytes) -> Object:

@@ -3,7 +3,7 @@
 from qlorajob.api import names
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.job import QLoraJob
-from qlorajob.render import launch, pod
+from qlorajob.render import credentials, launch, pod
 from qlorajob.render.pod import Object
 
 _MASTER_PORT = 29500
@@ -41,7 +41,10 @@ def attempt_objects(job: QLoraJob, attempt: int, files: dict[str, str], defaults
         "backoffLimitPerIndex": 0,
         "podReplacementPolicy": "Failed",
         "template": {
-            "metadata": {"labels": job.spec.pod.labels | labels, "annotations": job.spec.pod.annotations | annotations},
+            "metadata": {
+                "labels": credentials.pod_labels(job.spec) | job.spec.pod.labels | labels,
+                "annotations": job.spec.pod.annotations | annotations,
+            },
             "spec": pod.pod_spec(job.spec, name, defaults, avoided_nodes),
         },
     }

@@ -4,10 +4,9 @@ from typing import Any
 
 from qlorajob.api import names, quantity
 from qlorajob.api.defaults import ClusterDefaults
-from qlorajob.api.spec import Spec, credentials_prefix
+from qlorajob.api.spec import Spec
 from qlorajob.api.uri import Uri
-from qlorajob.render import launch
-from qlorajob_supervisor.launch import SECRET_PREFIX
+from qlorajob.render import credentials, launch
 
 Object = dict[str, Any]
 
@@ -69,7 +68,7 @@ def pod_spec(spec: Spec, attempt_name: str, defaults: ClusterDefaults, avoided_n
         ],
         "workingDir": _WORK_FOLDER,
         "env": _variables(spec, defaults),
-        "envFrom": _variable_sources(spec),
+        "envFrom": credentials.variable_sources(spec),
         "resources": _without_empty({"requests": requests(spec) | gpus, "limits": spec.pod.resources.limits | gpus}),
         "securityContext": _RESTRICTED | (_WITH_IPC_LOCK if spec.pod.ipc_lock else {}),
         "volumeMounts": [mount | {"name": volume["name"]} for volume, mount in volumes]
@@ -126,28 +125,9 @@ def _variables(spec: Spec, defaults: ClusterDefaults) -> list[Object]:
     ours = launch.environment(spec, nccl, quantity.amount(requests(spec)["cpu"]))
     ours |= {"HF_ENDPOINT": defaults.hub_endpoint} if defaults.hub_endpoint else {}
     variables: dict[str, Object] = {name: {"name": name, "value": value} for name, value in ours.items()}
-    holders = {"HF_TOKEN": spec.model} | {f"{credentials_prefix(path)}TOKEN": s for path, s in spec.remotes().items()}
-    for name, holder in holders.items():
-        if secret := getattr(holder, "token_secret", None):
-            variables[name] = {"name": name, "valueFrom": {"secretKeyRef": secret.to_wire()}}
+    variables |= {variable["name"]: variable for variable in credentials.variables(spec)}
     variables |= {variable.name: variable.to_wire() for variable in spec.pod.env}
     return list(variables.values())
-
-
-def _variable_sources(spec: Spec) -> list[Object]:
-    """Return the container's `envFrom`. Each Secret comes twice, so that the supervisor knows which values to mask."""
-    sources = [*_s3_credentials(spec), *(source.to_wire() for source in spec.pod.env_from)]
-    secrets = [source["secretRef"] for source in sources if "secretRef" in source]
-    return sources + [{"prefix": f"{SECRET_PREFIX}{n}_", "secretRef": secret} for n, secret in enumerate(secrets)]
-
-
-def _s3_credentials(spec: Spec) -> list[Object]:
-    """Return the S3 Secrets, each under its own prefix, as the data and the output may be in different accounts."""
-    return [
-        {"prefix": credentials_prefix(path), "secretRef": {"name": section.s3.credentials_secret}}
-        for path, section in spec.remotes().items()
-        if section.s3 and section.s3.credentials_secret
-    ]
 
 
 def _volumes(spec: Spec, attempt_name: str) -> list[tuple[Object, Object]]:
