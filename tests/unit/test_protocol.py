@@ -43,6 +43,7 @@ RECORDS = [
     (records.WarningsRecord(warnings=["In 1 of 2 rows"]), "warnings", {"warnings": ["In 1 of 2 rows"]}),
     (records.StopRecord(why="signal", signal=15), "stop", {"why": "signal", "signal": 15}),
     (records.ErrorRecord(lines=["E: é"], reason="DiskFull"), "error", {"lines": ["E: é"], "reason": "DiskFull"}),
+    (records.DownloadRecord(size_bytes=140 * 10**9), "download", {"sizeBytes": 140 * 10**9}),
     (records.ExcerptRecord(lines=["a"], time=1.5), "excerpt", {"lines": ["a"], "time": 1.5}),
     (
         records.IdleRecord(seconds=10, ranks=[records.RankSnapshot(**RANK | {"stack": [records.SourceLine(**FRAME)]})]),
@@ -69,7 +70,7 @@ RECORDS = [
     (records.ExitRecord(code=0, rank=0, repeated=True), "exit", {"code": 0, "rank": 0, "repeated": True}),
 ]
 MESSAGES = [
-    *RECORDS[:5],
+    *RECORDS[:6],
     (
         messages.Heartbeat(5, 1, 2, [Frame("a.py", 1, "f")], in_collective=False),
         "beat",

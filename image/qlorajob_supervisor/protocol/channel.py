@@ -23,6 +23,7 @@ STOPPED_EXIT_CODE = 143
 _SENT_BY_RANKS: tuple[type[Message], ...] = (
     *(messages.Heartbeat, messages.SavesOnStop, messages.CorrectionMade, messages.RankEnded, records.Position),
     *(records.ProgressRecord, records.WarningsRecord, records.ErrorRecord, records.StopRecord, records.CompleteRecord),
+    records.DownloadRecord,
 )
 _CLASS_BY_KIND = {cls.kind: cls for cls in _SENT_BY_RANKS}
 

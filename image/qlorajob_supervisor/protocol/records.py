@@ -1,8 +1,8 @@
 """The records that the supervisor writes for the operator: one line of JSON each, among the job's own output.
 
-A rank sends progress, warnings, error, stop and complete records through the channel, and the supervisor makes the
-rest. The operator validates log lines against these same classes. Either side may be of another release, so a new field
-must be optional, and an existing one must keep its name and meaning.
+A rank sends download, progress, warnings, error, stop and complete records through the channel, and the supervisor
+makes the rest. The operator validates log lines against these same classes. Either side may be of another release, so a
+new field must be optional, and an existing one must keep its name and meaning.
 """
 
 from __future__ import annotations
@@ -79,6 +79,15 @@ class ProgressRecord(Record):
         if dropped := fields.get("optimisationsDropped"):
             dropped = [DroppedFastPath(each["name"], each["reason"]) for each in dropped]
         return super().from_wire({**fields, "optimisationsDropped": dropped})
+
+
+@dataclass(frozen=True)
+class DownloadRecord(Record):
+    """Reports how much the model's download is about to put on each pod's own disk."""
+
+    kind = "download"
+    size_bytes: int = 0
+    """It is often more than 2**31, unlike the counts of the other records."""
 
 
 @dataclass(frozen=True)
