@@ -6,7 +6,7 @@ REFUSED_AT_APPLY = [
     ({"pod": {"volumes": [{"name": "a", "hostPath": {"path": "/"}}]}}, "spec.pod.volumes[0].hostPath"),
     ({"pod": {"hostNetwork": True}}, "spec.pod.hostNetwork"),
     ({"model": None}, "spec.model"),
-    ({"model": {"uri": "s3://bucket/model"}}, "spec.model.uri"),
+    ({"model": {"uri": "https://host/model"}}, "spec.model.uri"),
     ({"output": {"uri": "adapters/x"}}, "spec.output.uri"),
     ({"dataset": {"allow": ["anything"]}}, "spec.dataset.allow[0]"),
     ({"lora": {"rank": 0}}, "spec.lora.rank"),

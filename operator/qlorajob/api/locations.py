@@ -9,6 +9,7 @@ from qlorajob.api.base import Input, Name, ObjectName, Rule
 from qlorajob.api.pod import DataKey
 
 UriText = Annotated[str, Field(min_length=1, max_length=1024)]
+Endpoint = Annotated[str, Field(max_length=256, pattern=r"^https?://[^\s@]+$")]
 DataFormat = Literal["auto", "chat", "sharegpt", "alpaca", "promptCompletion", "text"]
 Allowance = Literal["controlTokens", "droppedText", "skippedRows", "unfinishedAnswers"]
 MergeTarget = Literal["original", "dequantized"]
@@ -21,13 +22,16 @@ _RESERVED_TEMPLATE_ARGS = {
 
 # This lists the schemes that each URI field takes, by the field's path below `spec`.
 URI_SCHEMES = {
-    "model.uri": ("hf", "pvc", "file"),
+    "model.uri": ("hf", "pvc", *uri.BUCKET_SCHEMES, "file"),
     "model.cache": ("pvc", "file"),
-    "dataset.uri": ("pvc", "configmap", "hf", "s3", "https", "file"),
-    "output.uri": ("pvc", "s3", "file"),
-    "output.publish.uri": ("hf", "s3"),
+    "dataset.uri": ("pvc", "configmap", "hf", *uri.BUCKET_SCHEMES, "https", "file"),
+    "output.uri": ("pvc", *uri.BUCKET_SCHEMES, "file"),
+    "output.publish.uri": ("hf", *uri.BUCKET_SCHEMES),
     "script.uri": ("configmap", "pvc", "file"),
 }
+# This names the section that says how to reach a bucket, by the bucket's scheme.
+BUCKET_SECTIONS = {"s3": "s3", "gs": "gcs", "az": "azure"}
+AZURE_ACCOUNT_VARIABLE = "AZURE_STORAGE_ACCOUNT_NAME"
 
 
 def _scheme_rule(path: str) -> Rule:
@@ -46,7 +50,7 @@ class SecretKey(Input):
 
 
 class S3(Input):
-    endpoint: Annotated[str, Field(max_length=256, pattern=r"^https?://[^\s@]+$")] | None = None
+    endpoint: Endpoint | None = None
     """The server's URL. By default it is Amazon's."""
     region: Annotated[str, Field(max_length=64, pattern=r"^[-a-zA-Z0-9]+$")] | None = None
     """The bucket's region."""
@@ -54,11 +58,30 @@ class S3(Input):
     """A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default the pod's identity is used."""
 
 
+class Gcs(Input):
+    endpoint: Endpoint | None = None
+    """The server's URL. By default it is Google's."""
+    credentials_secret: ObjectName | None = None
+    """A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+    is used."""
+
+
+class Azure(Input):
+    account: Annotated[str, Field(max_length=24, pattern=r"^[a-z0-9]{3,24}$")] | None = None
+    """The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret or the pod's variables."""
+    endpoint: Endpoint | None = None
+    """The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`."""
+    credentials_secret: ObjectName | None = None
+    """A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+    used."""
+
+
 class BaseModelSource(Input):
     rules = (_scheme_rule("model.uri"), _scheme_rule("model.cache"))
 
     uri: UriText
-    """`hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too), `pvc://CLAIM/PATH` or `file:///PATH`."""
+    """`hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too), or a folder: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
+    `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`."""
     token_secret: SecretKey | None = None
     """A Hugging Face token, for gated and private models."""
     cache: UriText | None = None
@@ -70,6 +93,12 @@ class BaseModelSource(Input):
     model."""
     trust_remote_code: bool = False
     """Run the Python code in the model's repository. Pin a revision that you have read."""
+    s3: S3 | None = None
+    """How to reach an `s3://` URI."""
+    gcs: Gcs | None = None
+    """How to reach a `gs://` URI."""
+    azure: Azure | None = None
+    """How to reach an `az://` URI."""
 
     @field_validator("chat_template_args")
     @classmethod
@@ -109,7 +138,7 @@ class Dataset(Input):
 
     uri: UriText
     """A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
-    `s3://BUCKET/PATH`, `https://HOST/PATH` or `file:///PATH`."""
+    `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`."""
     config: Name | None = None
     """A configuration that the dataset's README names under `configs`. If it is unset, the default one is read."""
     format: DataFormat = "auto"
@@ -138,6 +167,10 @@ class Dataset(Input):
     """A token for the hub, or a bearer token for HTTPS. For the hub, the default is the model's token."""
     s3: S3 | None = None
     """How to reach an `s3://` URI."""
+    gcs: Gcs | None = None
+    """How to reach a `gs://` URI."""
+    azure: Azure | None = None
+    """How to reach an `az://` URI."""
 
     @field_validator("encoding")
     @classmethod
@@ -153,23 +186,32 @@ class Copy(Input):
     rules = (_scheme_rule("output.publish.uri"),)
 
     uri: UriText
-    """`hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH` gets both."""
+    """`hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`, `gs://BUCKET/PATH`
+    and `az://CONTAINER/PATH` get both."""
     private: bool = True
     """Whether a new repository on the hub is private."""
     token_secret: SecretKey | None = None
     """A token that may write to the hub. The default is the model's token."""
     s3: S3 | None = None
     """How to reach an `s3://` URI."""
+    gcs: Gcs | None = None
+    """How to reach a `gs://` URI."""
+    azure: Azure | None = None
+    """How to reach an `az://` URI."""
 
 
 class Output(Input):
     rules = (_scheme_rule("output.uri"),)
 
     uri: UriText
-    """A folder for `adapter/`, `checkpoints/` and `report.json`: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH` or
-    `file:///PATH`."""
+    """A folder for `adapter/`, `checkpoints/` and `report.json`: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
+    `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`."""
     s3: S3 | None = None
     """How to reach an `s3://` URI."""
+    gcs: Gcs | None = None
+    """How to reach a `gs://` URI."""
+    azure: Azure | None = None
+    """How to reach an `az://` URI."""
     merge: bool = False
     """Also write `merged/`: the unquantised base model with the adapter added in."""
     merge_into: Literal["auto", MergeTarget] | None = None
@@ -190,12 +232,17 @@ class Script(Input):
     """Bind each rank's GPU, and correct a device map or reentrant checkpointing that cannot work."""
 
 
-Remote = Dataset | Output | Copy
+Remote = BaseModelSource | Dataset | Output | Copy
+
+
+def bucket_settings(section: Remote) -> dict[str, S3 | Gcs | Azure]:
+    """Return those of `s3`, `gcs` and `azure` that a section sets, by name."""
+    return {name: settings for name in BUCKET_SECTIONS.values() if (settings := getattr(section, name))}
 
 
 def remote_sections(model: BaseModelSource | None, dataset: Dataset | None, output: Output | None) -> dict[str, Remote]:
     """Return the sections that may need credentials of their own, by field path."""
     copies = enumerate(output.publish if output else ())
-    sections = {"dataset": dataset, "output": output}
-    found: dict[str, Remote] = {path: section for path, section in sections.items() if section}
+    sections: dict[str, Remote | None] = {"model": model, "dataset": dataset, "output": output}
+    found = {path: section for path, section in sections.items() if section}
     return found | {f"output.publish[{index}]": copy for index, copy in copies}

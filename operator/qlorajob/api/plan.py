@@ -20,20 +20,22 @@ from pydantic import ValidationError
 
 from qlorajob.api import plan_versions
 from qlorajob.api.base import Model
-from qlorajob.api.locations import S3, Dataset, MergeTarget
+from qlorajob.api.locations import S3, Azure, Dataset, Gcs, MergeTarget
 from qlorajob.api.spec import Lora, Quantization, Strategy, Training
 
 
 class Place(Model):
     """A location that the trainer reads or writes. A URI on a volume has become a path in the pod."""
 
-    scheme: Literal["file", "hf", "s3", "https"]
+    scheme: Literal["file", "hf", "s3", "gs", "az", "https"]
     name: str = ""
     path: str = ""
     revision: str | None = None
     field: str = ""
     """The section of the spec that names it, which is used in messages and to find its credentials."""
     s3: S3 = S3()
+    gcs: Gcs = Gcs()
+    azure: Azure = Azure()
     private: bool = True
 
     def __str__(self) -> str:
@@ -59,8 +61,11 @@ class Plan(Model):
     """The version of the file that this plan was read from. `to_json` derives the one that it writes."""
     owner: Owner
     model: str
-    """The base model, which is a repository on the hub or a folder."""
+    """The base model, which is a repository on the hub, a folder, or the URI of a folder in a bucket."""
     model_is_folder: bool
+    """It is false only for a repository on the hub."""
+    model_source: Place | None = None
+    """The bucket that the model must be downloaded from, if it is in one."""
     model_revision: str | None = None
     chat_template: str | None = None
     chat_template_args: dict[str, Any] | None = None

@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 from qlorajob.api.base import DNS_NAME
 
+BUCKET_SCHEMES = ("s3", "gs", "az")
+
 _HUB_PART = r"\w[\w.-]*"
 _SHAPES = {
     "hf": (rf"(?P<name>{_HUB_PART}(/{_HUB_PART})?)(@(?P<revision>[\w./-]+))?/?", "hf://ORG/NAME[@REVISION]"),
     "pvc": (rf"(?P<name>{DNS_NAME})(/(?P<path>.*))?", "pvc://CLAIM/PATH"),
     "configmap": (rf"(?P<name>{DNS_NAME})/(?P<path>[\w.-]+)", "configmap://NAME/KEY"),
     "s3": (r"(?P<name>[a-z0-9][-a-z0-9.]+[a-z0-9])(/(?P<path>.*))?", "s3://BUCKET/PATH"),
+    "gs": (r"(?P<name>[a-z0-9][-a-z0-9._]+[a-z0-9])(/(?P<path>.*))?", "gs://BUCKET/PATH"),
+    "az": (r"(?P<name>[a-z0-9][-a-z0-9]+[a-z0-9])(/(?P<path>.*))?", "az://CONTAINER/PATH"),
     "https": (r"(?P<name>[\w.:\[\]-]+)(?P<path>/[!-~]+)", "https://HOST/PATH"),
     "file": (r"(?P<path>.+)", "file:///PATH"),
 }
@@ -31,6 +35,10 @@ class Uri:
     @property
     def is_volume(self) -> bool:
         return self.scheme in ("pvc", "configmap")
+
+    @property
+    def is_bucket(self) -> bool:
+        return self.scheme in BUCKET_SCHEMES
 
 
 def parse(text: str, schemes: tuple[str, ...] = tuple(_SHAPES), *, is_dataset: bool = False) -> Uri:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from qlorajob.api.defaults import ClusterDefaults
+from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE, BUCKET_SECTIONS, Azure
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
 from qlorajob.planning import pod_checks
 from qlorajob.planning.findings import Finding
@@ -18,13 +19,22 @@ def _sources_and_uris(spec: Spec) -> Iterator[Finding]:
             parse_uri(path, text)
         except ValueError as error:
             yield Finding(f"spec.{path}", str(error))
-    for path, section in spec.remotes().items():
-        if section.s3 and not section.uri.startswith("s3://"):
-            yield Finding(f"spec.{path}.s3", "has no effect, as the URI is not s3://")
     if spec.script and spec.output and (spec.output.merge or spec.output.publish):
         yield Finding("spec.output", "merge and publish are the built-in trainer's, and spec.script replaces it")
     if spec.output and spec.output.merge_into and not spec.output.merge:
         yield Finding("spec.output.mergeInto", "has no effect unless spec.output.merge is true")
+
+
+def _buckets(spec: Spec) -> Iterator[Finding]:
+    pod_may_name_account = spec.pod.env_from or any(each.name == AZURE_ACCOUNT_VARIABLE for each in spec.pod.env)
+    for path, section in spec.remotes().items():
+        for scheme, name in BUCKET_SECTIONS.items():
+            if getattr(section, name) and not section.uri.startswith(f"{scheme}://"):
+                yield Finding(f"spec.{path}.{name}", f"has no effect, as the URI is not {scheme}://")
+        azure = section.azure or Azure()
+        if section.uri.startswith("az://") and not (azure.account or azure.credentials_secret or pod_may_name_account):
+            message = f"is required for an az:// URI, unless a Secret or spec.pod.env sets {AZURE_ACCOUNT_VARIABLE}"
+            yield Finding(f"spec.{path}.azure.account", message)
 
 
 def _strategy(spec: Spec) -> Iterator[Finding]:
@@ -68,6 +78,6 @@ def _training(spec: Spec) -> Iterator[Finding]:
 
 def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
     """Yield every finding about a spec whose fields are each valid by themselves."""
-    for each in (_sources_and_uris, _strategy, _training):
+    for each in (_sources_and_uris, _buckets, _strategy, _training):
         yield from each(spec)
     yield from pod_checks.check(spec, defaults)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from qlorajob.api.locations import S3
+from qlorajob.api.locations import bucket_settings
 from qlorajob.api.plan import Owner, Place, Plan
 from qlorajob.api.spec import Distributed, Spec
 from qlorajob.api.uri import Uri
@@ -21,7 +21,7 @@ def locations(spec: Spec, volume_folder: Callable[[Uri], str]) -> dict[str, str]
             return f"{volume_folder(uri)}/{uri.path}".rstrip("/")
         if uri.scheme == "file":
             return uri.path
-        return uri.name if field == "model.uri" else spec.uri_texts()[field]
+        return uri.name if field == "model.uri" and uri.scheme == "hf" else spec.uri_texts()[field]
 
     return {field: locate(field, uri) for field, uri in spec.uris().items()}
 
@@ -61,12 +61,13 @@ def plan(spec: Spec, located: dict[str, str], owner: Owner = _NOBODY) -> Plan | 
     if spec.script or not (spec.model and spec.dataset and spec.output):
         return None
     model = spec.uris()["model.uri"]
-    source, output, *copies = (_place(spec, field, located) for field in spec.remotes())
+    model_source, source, output, *copies = (_place(spec, field, located) for field in spec.remotes())
     on_gpu = spec.distributed.gpus_per_pod > 0
     return Plan(
         owner=owner,
         model=located["model.uri"],
         model_is_folder=model.scheme != "hf",
+        model_source=model_source if model.is_bucket else None,
         model_revision=model.revision,
         chat_template=spec.model.chat_template,
         chat_template_args=spec.model.chat_template_args or None,
@@ -93,5 +94,5 @@ def _place(spec: Spec, field: str, located: dict[str, str]) -> Place:
     if uri.is_volume or uri.scheme == "file":
         return Place(scheme="file", path=located[f"{field}.uri"], field=field)
     return Place.model_validate(
-        vars(uri) | {"field": field, "s3": section.s3 or S3(), "private": getattr(section, "private", True)}
+        vars(uri) | {"field": field, "private": getattr(section, "private", True)} | bucket_settings(section)
     )

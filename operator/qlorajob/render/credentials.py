@@ -2,33 +2,37 @@
 
 from typing import Any
 
+from qlorajob.api.locations import bucket_settings
 from qlorajob.api.spec import Spec, credentials_prefix
 from qlorajob_supervisor.launch import SECRET_PREFIX
 
 
 def variables(spec: Spec) -> list[dict[str, Any]]:
     """Return the container's `env` entries that hold tokens."""
-    holders = {"HF_TOKEN": spec.model} | {f"{credentials_prefix(path)}TOKEN": s for path, s in spec.remotes().items()}
-    secrets = {name: getattr(holder, "token_secret", None) for name, holder in holders.items()}
+    names = {path: "HF_TOKEN" if path == "model" else f"{credentials_prefix(path)}TOKEN" for path in spec.remotes()}
+    secrets = {names[path]: getattr(section, "token_secret", None) for path, section in spec.remotes().items()}
     return [{"name": name, "valueFrom": {"secretKeyRef": key.to_wire()}} for name, key in secrets.items() if key]
 
 
 def variable_sources(spec: Spec) -> list[dict[str, Any]]:
     """Return the container's `envFrom`. Each Secret comes twice, so that the supervisor knows which values to mask."""
-    sources = [*_s3_credentials(spec), *(source.to_wire() for source in spec.pod.env_from)]
+    sources = [*_bucket_credentials(spec), *(source.to_wire() for source in spec.pod.env_from)]
     secrets = [source["secretRef"] for source in sources if "secretRef" in source]
     return sources + [{"prefix": f"{SECRET_PREFIX}{n}_", "secretRef": secret} for n, secret in enumerate(secrets)]
 
 
 def pod_labels(spec: Spec) -> dict[str, str]:
-    """Return the labels by which a cloud gives the pod its workload identity."""
-    return {}
+    """Return the labels by which a cloud gives the pod its workload identity. Only AKS needs one."""
+    in_azure = (section for section in spec.remotes().values() if section.uri.startswith("az://"))
+    needs_identity = any(not (section.azure and section.azure.credentials_secret) for section in in_azure)
+    return {"azure.workload.identity/use": "true"} if needs_identity and spec.pod.service_account_name else {}
 
 
-def _s3_credentials(spec: Spec) -> list[dict[str, Any]]:
-    """Return the S3 Secrets, each under its own prefix, as the data and the output may be in different accounts."""
+def _bucket_credentials(spec: Spec) -> list[dict[str, Any]]:
+    """Return the buckets' Secrets, each under its own prefix, as the places may be in different accounts."""
     return [
-        {"prefix": credentials_prefix(path), "secretRef": {"name": section.s3.credentials_secret}}
+        {"prefix": credentials_prefix(path), "secretRef": {"name": settings.credentials_secret}}
         for path, section in spec.remotes().items()
-        if section.s3 and section.s3.credentials_secret
+        for settings in bucket_settings(section).values()
+        if settings.credentials_secret
     ]
