@@ -11,6 +11,9 @@ from tests.support import warm_runpy
 
 os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false", "WANDB_MODE": "offline"}
+# A storage client without keys would ask its cloud's metadata server. Nothing can listen on port 0.
+os.environ |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), "127.0.0.1:0")
+os.environ["IDENTITY_ENDPOINT"] = "http://127.0.0.1:0"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # for kubectl's plugin
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy host, threads that spin for each other slow a tiny model fifty-fold
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a job's processes would compile the project again

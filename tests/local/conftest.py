@@ -3,7 +3,7 @@ import pytest
 from qlorajob.api.plan import Owner
 from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
-from tests.support import jobs, s3
+from tests.support import buckets, gcs, jobs, s3
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +36,38 @@ def s3_keys(monkeypatch):
     for section in ("DATASET", "OUTPUT", "OUTPUT_PUBLISH_0"):
         for name, key in s3.KEYS.items():
             monkeypatch.setenv(f"QLORAJOB_{section}_{name}", key)
+
+
+@pytest.fixture(scope="session")
+def azurite_url(tmp_path_factory):
+    with buckets.azurite(tmp_path_factory.mktemp("azurite")) as url:
+        yield url
+
+
+@pytest.fixture
+def gcs_server():
+    with gcs.server() as server:
+        yield server
+
+
+@pytest.fixture
+def s3_bucket(s3_url, monkeypatch):
+    return buckets.Bucket("s3", s3_url).give_keys(monkeypatch)
+
+
+@pytest.fixture
+def gs_bucket(gcs_server, monkeypatch):
+    return buckets.Bucket("gs", gcs_server.url).give_keys(monkeypatch)
+
+
+@pytest.fixture
+def az_bucket(azurite_url, monkeypatch):
+    return buckets.Bucket("az", azurite_url).give_keys(monkeypatch)
+
+
+@pytest.fixture(params=["s3", "gs", "az"])
+def bucket(request):
+    return request.getfixturevalue(f"{request.param}_bucket")
 
 
 @pytest.fixture
