@@ -5,7 +5,8 @@ local message = status.message or "Waiting for the operator."
 if status.observedGeneration ~= obj.metadata.generation then
   return { status = "Progressing", message = "Waiting for the operator." }
 end
-local health = { Stalled = "Degraded", Suspended = "Suspended", Ready = "Healthy" }
+-- A sync wave waits on Argo CD's own "Suspended" without end, so a suspended or queued job counts as healthy.
+local health = { Stalled = "Degraded", Suspended = "Healthy", Ready = "Healthy" }
 for _, condition in ipairs(status.conditions or {}) do
   if condition.status == "True" and health[condition.type] then
     return { status = health[condition.type], message = message }

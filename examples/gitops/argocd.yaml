@@ -26,3 +26,4 @@ spec:
   destination: {name: in-cluster, namespace: training}
   syncPolicy:
     automated: {prune: true}
+    syncOptions: [CreateNamespace=true]

@@ -20,17 +20,24 @@ spec:
     spec:
       chart: charts/qlorajob
       sourceRef: {kind: GitRepository, name: qlorajob}
+      reconcileStrategy: Revision  # by default, a commit is ignored unless it changes the chart's version
   values:
     image: {repository: REGISTRY/qlorajob-operator}
     trainerImage: {repository: REGISTRY/qlorajob-trainer-cuda}
+---
+apiVersion: v1
+kind: Namespace
+metadata: {name: training}
 ---
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata: {name: trainings, namespace: flux-system}
 spec:
   interval: 10m
+  retryInterval: 1m  # the first sync fails until the chart has installed the CRD
   sourceRef: {kind: GitRepository, name: flux-system}
   path: ./trainings
+  targetNamespace: training  # Flux refuses a job that has no namespace, and does not create this one
   prune: true
   wait: true
   timeout: 40m

@@ -16,7 +16,7 @@ def test_helm_waits_for_a_good_job_and_fails_for_a_bad_one(cluster, tmp_path):
     charts = {
         "good": (jobs.script_job("good", "pvc://demo/light/job.py", **light), 0, "Healthy"),
         "bad": (jobs.script_job("bad", FAULTS_URI, "nothing", **impatient), 1, "Degraded"),
-        "held": (jobs.script_job("held", FAULTS_URI, "nothing", suspend=True), 0, "Suspended"),
+        "held": (jobs.script_job("held", FAULTS_URI, "nothing", suspend=True), 0, "Healthy"),
     }
     for name, (job, code, health) in charts.items():
         (tmp_path / "templates/job.yaml").write_text(yaml.safe_dump(job))
