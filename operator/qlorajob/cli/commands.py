@@ -113,6 +113,31 @@ def diagnose(log_files: tuple[str, ...], output_format: str) -> int:
 
 
 @qlorajob.command()
+@click.argument("manifest_file", metavar="[JOB.yaml]", required=False)
+@options.cluster
+@click.option("--claim", "claims", multiple=True, metavar="NAME", help="Without a manifest, a claim to check.")
+@click.option("--pods", type=click.IntRange(1, 256), help="Without a manifest, the number of pods.  [default: 1]")
+@click.option("--gpus", type=click.IntRange(0, 16), help="Without a manifest, the GPUs in each pod.  [default: 1]")
+@click.option("--network", is_flag=True, help="Also run a short job of two pods, and measure its all-reduce.")
+@click.option("--no-pods", is_flag=True, help="Create nothing, and so leave the claims' files untried.")
+@click.option(
+    "--timeout",
+    type=click.IntRange(5, 86_400),
+    metavar="SECONDS",
+    help="How long a pod may take to start.  [default: 120, and 900 for --network]",
+)
+@click.option("--operator-namespace", metavar="NAME", help="Look for the operator only here.")
+@options.defaults
+@options.output_format
+def doctor(namespace: str | None, context: str | None, kubeconfig: str | None, **flags: Any) -> int:
+    """Say what would keep a job from running in a cluster. Exits 1 if a check fails."""
+    from qlorajob.cli.cluster import Cluster
+    from qlorajob.cli.doctor import DoctorFlags, main
+
+    return main(Cluster(namespace, context, kubeconfig), DoctorFlags(**flags))
+
+
+@qlorajob.command()
 @options.manifest
 @options.cluster
 @click.option("-w", "--watch", is_flag=True, help="Then follow the job to its end.")

@@ -1,0 +1,1 @@
+"""Checks a cluster for what would keep a job from running."""
