@@ -1,4 +1,7 @@
-"""Servers on the loopback: files over HTTPS, and as much of the hub's API as datasets and uploads use."""
+"""Servers on the loopback: files over HTTPS, and as much of the hub's API as the trainer uses.
+
+The hub is a stand-in. It answers as the source of huggingface_hub expects the real one to.
+"""
 
 import base64
 import contextlib
@@ -9,6 +12,7 @@ import re
 import ssl
 import subprocess
 import threading
+import urllib.parse
 
 COMMIT = "a" * 40
 
@@ -22,7 +26,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         for name, value in ({"Content-Length": len(content)} | headers).items():
             self.send_header(name, str(value))
         self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else content)
+        if self.command != "HEAD":
+            for piece in self.server.pieces(self.path, content):
+                self.wfile.write(piece)
 
     do_HEAD = do_POST = do_GET
 
@@ -34,7 +40,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 def serving(answer, certificate=None):
     """Yields the URL. With a path for a certificate, makes one there and serves HTTPS."""
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.answer = answer
+        server.answer, server.pieces = answer, getattr(answer, "pieces", lambda _, content: [content])
         if certificate:
             request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
             files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", certificate, "-out", certificate]
@@ -47,32 +53,117 @@ def serving(answer, certificate=None):
         server.shutdown()
 
 
+class Repository:
+    def __init__(self, files):
+        self.commits, self.branches = {COMMIT: files}, {"main": COMMIT}
+
+    def push(self, files, branch="main"):
+        """Commit these files in place of all the branch's."""
+        commit = self.branches[branch] = hashlib.sha1(repr((self.branches, files)).encode()).hexdigest()
+        self.commits[commit] = files
+        return commit
+
+    def files(self, branch="main"):
+        return self.commits[self.branches[branch]]
+
+
+def _refusal(status, code=None):
+    return status, {"error": code or "Refused"}, {"X-Error-Code": code} if code else {}
+
+
 class Hub:
-    def __init__(self, dataset_files):
-        self.dataset_files, self.uploaded, self.created, self.tokens = dataset_files, {}, [], {}
+    """It has the dataset acme/rows and the model acme/base. A token named reader may not write."""
+
+    def __init__(self, dataset_files, model_files=None):
+        self.rows, self.base = Repository(dataset_files), Repository(model_files or {})
+        self.repositories = {"datasets/acme/rows": self.rows, "models/acme/base": self.base}
+        self.created, self.tokens, self.downloads = [], {}, []
         self.is_down_for_commits = lambda: False
 
+    @property
+    def uploaded(self):
+        return self.repositories["models/acme/tuned"].files()
+
     def __call__(self, method, path, headers, body):
-        self.tokens[method] = headers.get("Authorization")
-        if re.match(r"/api/datasets/acme/rows\b", path):
-            files = [{"rfilename": name, "size": len(content)} for name, content in self.dataset_files.items()]
-            return 200, {"id": "acme/rows", "sha": COMMIT, "siblings": files}, {}
-        if file := re.fullmatch(rf"/datasets/acme/rows/resolve/{COMMIT}/(.*)", path):
-            content = self.dataset_files[file[1]]
-            return 200, content, {"ETag": hashlib.sha1(content).hexdigest(), "X-Repo-Commit": COMMIT}
-        url = f"http://{headers['Host']}/acme/tuned"
-        if path == "/api/repos/create":
-            self.created.append(json.loads(body))
-            return 200, {"url": url}, {}
+        self.tokens[method], path = headers.get("Authorization"), path.partition("?")[0]
+        may_write, host = self.tokens[method] != "Bearer reader", f"http://{headers['Host']}"
         if path == "/api/validate-yaml":
             return 200, {}, {}
-        if "/preupload/" in path:
+        if path == "/api/repos/create":
+            self.created.append(wanted := json.loads(body))
+            name = f"{wanted['organization']}/{wanted['name']}"
+            if may_write:
+                self.repositories.setdefault(f"models/{name}", Repository({}))
+            return (200, {"url": f"{host}/{name}"}, {}) if may_write else _refusal(403)
+        parts = re.fullmatch(r"/(?:api/)?(datasets/|models/)?(acme/[^/]+)/?([^/]*)/?([^/]*)/?(.*)", path)
+        kind, name, verb, revision, rest = (
+            (urllib.parse.unquote(part or "") for part in parts.groups()) if parts else [""] * 5
+        )
+        if not (repository := self.repositories.get(f"{kind or 'models/'}{name}")):
+            return _refusal(404, "RepoNotFound")
+        if verb in ("auth-check", "branch", "preupload", "commit") and not may_write:
+            return _refusal(403)
+        if verb == "branch":
+            repository.branches.setdefault(revision, repository.branches["main"])
+        if verb in ("auth-check", "branch"):
+            return 200, {}, {}
+        if (commit := repository.branches.get(revision or "main", revision)) not in repository.commits:
+            return _refusal(404, "RevisionNotFound")
+        files = repository.commits[commit]
+        if verb == "resolve":
+            return self._file(method, files, commit, rest)
+        if verb == "tree":
+            tree = [
+                {"type": "file", "path": n, "size": len(c), "oid": hashlib.sha1(c).hexdigest()}
+                for n, c in files.items()
+            ]
+            found = [each for each in tree if each["path"].startswith(rest)]
+            return (200, found, {}) if found or not rest else _refusal(404, "EntryNotFound")
+        if verb == "preupload":
             modes = {"uploadMode": "regular", "shouldIgnore": False}
             return 200, {"files": [{"path": file["path"]} | modes for file in json.loads(body)["files"]]}, {}
-        if "/commit/" in path and self.is_down_for_commits():
+        if verb == "commit":
+            return self._commit(
+                repository, revision, [json.loads(line) for line in body.splitlines()], f"{host}/{name}"
+            )
+        siblings = [{"rfilename": name, "size": len(content)} for name, content in files.items()]
+        return 200, {"id": name, "sha": commit, "siblings": siblings}, {}
+
+    def _file(self, method, files, commit, name):
+        if name not in files:
+            return 404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+        self.downloads += [name] * (method == "GET")
+        return 200, files[name], {"ETag": hashlib.sha1(files[name]).hexdigest(), "X-Repo-Commit": commit}
+
+    def _commit(self, repository, branch, lines, url):
+        if self.is_down_for_commits():
             return 503, {"error": "Service Unavailable"}, {}
-        if "/commit/" in path:
-            files = [line["value"] for line in map(json.loads, body.splitlines()) if line["key"] == "file"]
-            self.uploaded |= {file["path"]: base64.b64decode(file["content"]) for file in files}
-            return 200, {"commitUrl": f"{url}/commit/{COMMIT}", "commitOid": COMMIT}, {}
-        return 404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"}
+        if lines[0]["value"].get("parentCommit") not in (None, repository.branches[branch]):
+            return _refusal(412)
+        files = dict(repository.files(branch))
+        for line in lines[1:]:
+            if line["key"] == "deletedFile":
+                del files[line["value"]["path"]]
+            else:
+                files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+        commit = repository.push(files, branch)
+        return 200, {"commitUrl": f"{url}/commit/{commit}", "commitOid": commit}, {}
+
+
+@contextlib.contextmanager
+def as_the_hub(hub, monkeypatch, cache):
+    """Serve a hub to this process, where the client has read its variables already, and to those that it starts."""
+    from huggingface_hub import constants, hf_api
+
+    with serving(hub) as url, monkeypatch.context() as patch:
+        for name, value in {"HF_ENDPOINT": url, "HF_HOME": cache, "HF_HUB_DISABLE_XET": 1}.items():
+            patch.setenv(name, str(value))
+        for name in ("HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE"):
+            patch.delenv(name, raising=False)
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        settings = {"ENDPOINT": url, "HUGGINGFACE_CO_URL_TEMPLATE": template, "HF_HUB_CACHE": str(cache / "hub")}
+        settings |= {"HF_TOKEN_PATH": str(cache / "token"), "HF_HUB_DISABLE_XET": True, "HF_HUB_OFFLINE": False}
+        for name, value in settings.items():
+            patch.setattr(constants, name, value)
+        patch.setattr(hf_api.api, "endpoint", url)
+        yield hub

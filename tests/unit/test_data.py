@@ -25,6 +25,7 @@ from qlorajob.planning.validation import validate
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.data import compression, files, order, preparation, rows, sources
 from qlorajob_trainer.data.micro_batches import BatchSplitter
+from qlorajob_trainer.data.options import ReadOptions
 from tests.support import jobs, web
 
 ROWS = [{"instruction": "Café?", "input": "", "output": "Oui"}, {"instruction": "Add", "input": "1, 2", "output": "3"}]
@@ -214,7 +215,7 @@ def test_the_encoding_must_be_a_text_codec(name):
 def test_a_large_json_array_is_not_held_in_memory(tmp_path):
     (path := tmp_path / "rows.json").write_text(json.dumps([{"text": "word " * 2000}] * 4000))
     tracemalloc.start()
-    count = sum(1 for _ in files.read(path, path.name, None, bool, []))
+    count = sum(1 for _ in files.read(path, path.name, ReadOptions(), bool, []))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 4000
@@ -419,7 +420,7 @@ def test_a_token_follows_a_redirect_only_on_its_own_host(tmp_path, monkeypatch):
     monkeypatch.setenv("QLORAJOB_DATASET_TOKEN", "reader")
     with web.serving(answer, tmp_path / "certificate") as url, web.serving(answer) as elsewhere:
         place = Place(scheme="https", name=url.removeprefix("https://"), path="/rows.txt", field="dataset")
-        ((path, _),) = sources.fetch(place, None, tmp_path, [])
+        ((path, _),) = sources.fetch(place, Dataset(uri="hf://x"), tmp_path, [])
     assert path.read_bytes() == b"rows"
     assert tokens == {"/rows.txt": "Bearer reader", "/moved": "Bearer reader", "/stored": None}
 

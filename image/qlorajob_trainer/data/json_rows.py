@@ -29,6 +29,16 @@ def read(text: TextIO, name: str, has_columns: ColumnCheck) -> Iterator[Row]:
     return itertools.chain(first, rows)
 
 
+def in_field(text: TextIO, name: str, field: str) -> Iterator[Row]:
+    """Yield the rows in one field of a file that is one object. A row that is a string is plain text."""
+    wrappers = list(itertools.islice(_objects(text, name), 2))
+    rows = wrappers[0].values.get(field) if len(wrappers) == 1 else None
+    if not isinstance(rows, list) or not all(isinstance(row, dict | str) for row in rows):
+        raise invalid(f"{name} must be one object with a list of rows in {field!r}, as the dataset's card says")
+    for number, row in enumerate(rows, 1):
+        yield Row(row if isinstance(row, dict) else {"text": row}, f"{name} row {number}")
+
+
 def _objects(text: TextIO, name: str) -> Iterator[Row]:
     """Parse one object at a time. ijson would name no lines, and refuse the NaN and raw tabs that real files hold."""
     decoder = json.JSONDecoder(strict=False, parse_float=SpelledFloat)

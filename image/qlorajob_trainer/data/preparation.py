@@ -8,12 +8,12 @@ from pathlib import Path
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.data import files, folders, images, sources
+from qlorajob_trainer.data import files, images, sources
 from qlorajob_trainer.data.coverage import Coverage
 from qlorajob_trainer.data.encoder import Encoded, Encoder
 from qlorajob_trainer.data.examples import ExampleWriter
 from qlorajob_trainer.data.formats import Content, RowParser
-from qlorajob_trainer.data.rows import invalid, listed
+from qlorajob_trainer.data.rows import CHOOSE_YOURSELF, invalid, listed
 from qlorajob_trainer.data.tally import Tally
 
 
@@ -46,12 +46,13 @@ def contents(source: Place, dataset: Dataset, warnings: list[str], takes_images:
     """Yield the dataset's conversations or texts, and add to `warnings` those about whole files."""
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
         beside = sources.FilesBeside(source, Path(scratch, "beside"))
-        for path, name in sources.fetch(source, dataset, Path(scratch), warnings):
+        chosen = sources.fetch(source, dataset, Path(scratch), warnings)
+        for path, name in chosen:
             find = functools.partial(images.find, functools.partial(beside.find, name), dataset.max_image_pixels)
             parser = RowParser(dataset, find if takes_images else None)
             try:
-                rows = files.read(path, name, dataset.encoding, parser.has_columns, warnings)
+                rows = files.read(path, name, chosen.options, parser.has_columns, warnings)
                 yield from (parser.parse(row) for row in rows if not row.is_blank)
             except Diagnosed as error:
                 in_a_folder = not str(source).endswith(name)
-                raise invalid(f"{error} (in a folder, {folders.CHOOSE_YOURSELF})") if in_a_folder else error from None
+                raise invalid(f"{error} (in a folder, {CHOOSE_YOURSELF})") if in_a_folder else error from None

@@ -10,6 +10,7 @@ from qlorajob_supervisor.protocol.channel import Diagnosed
 MAX_BYTES = 2**35
 MAX_ROW_CHARACTERS = 2**24
 TOO_LONG = f"the row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters"
+CHOOSE_YOURSELF = "spec.dataset.files chooses the files to read"
 TOO_DEEP = "its lists or objects are nested too deeply"
 
 ColumnCheck = Callable[[Iterable[str]], bool]

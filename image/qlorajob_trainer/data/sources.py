@@ -4,31 +4,75 @@ import functools
 import posixpath
 import urllib.parse
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from qlorajob.api.locations import Dataset
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
+from qlorajob.api.uri import BUCKET_SCHEMES
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.data import folders
+from qlorajob_trainer.data import cards, folders, layouts, options
+from qlorajob_trainer.data.cards import CardConfig
+from qlorajob_trainer.data.options import ReadOptions
 from qlorajob_trainer.data.rows import MAX_BYTES, invalid
 from qlorajob_trainer.storage import credentials
 
+MAX_FILES = 10_000
 _TIMEOUT_SECONDS = 60
 
 Listing = tuple[dict[str, int], Callable[[str], Path]]
 """Each file's size by its relative path, which is "" if the URI names a file, and a function that downloads one."""
 
 
-def fetch(place: Place, dataset: Dataset, scratch: Path, warnings: list[str]) -> Iterator[tuple[Path, str]]:
-    """Yield each file's local path and its name. A file is downloaded only once the one before has been read."""
+@dataclass(frozen=True)
+class DataFiles:
+    """The files to train on, and how they are read."""
+
+    place: Place
+    names: list[str]
+    options: ReadOptions
+    get: Callable[[str], Path]
+
+    def __iter__(self) -> Iterator[tuple[Path, str]]:
+        """Yield each file's local path and its name. A file is downloaded only once the one before has been read."""
+        for name in self.names:
+            yield self.get(name), name or PurePosixPath(str(self.place)).name
+
+
+def fetch(place: Place, dataset: Dataset, scratch: Path, warnings: list[str]) -> DataFiles:
+    """Choose a dataset's files: by the spec's own patterns, or else by its card, or else by their names."""
     sizes, get = _listing(place, scratch)
     if not sizes:
         raise invalid(f"{place} does not exist, or is empty")
-    names = [""] if "" in sizes else folders.choose(list(sizes), dataset, str(place), warnings)
+    metadata: dict[str, Any] = {}
+    for name in cards.FILES if dataset.config or not dataset.files else ():
+        metadata |= cards.metadata_in(get(name), name, str(place)) if name in sizes else {}
+    config = cards.config_in(metadata, dataset.config, str(place))
+    names = _choose(list(sizes), place, dataset, config, warnings)
+    if len(names) > MAX_FILES:
+        raise invalid(f"{place} has {len(names):,} data files, and the limit is {MAX_FILES:,}")
     _require_within_limit(sum(sizes[name] for name in names), place)
-    for name in names:
-        yield get(name), name or PurePosixPath(str(place)).name
+    return DataFiles(place, names, options.of(config, dataset, str(place)), get)
+
+
+def commit_of(place: Place, revision: str | None) -> str | None:
+    """Return the commit that a revision of a dataset on the hub stands for, or None if there is no such revision."""
+    info = _hub_info(place, revision, with_sizes=False)
+    return str(info.sha) if info else None
+
+
+def _choose(
+    names: list[str], place: Place, dataset: Dataset, config: CardConfig | None, warnings: list[str]
+) -> list[str]:
+    if "" in names:
+        return [""]
+    if config and not dataset.files:
+        return layouts.of_config(names, config, dataset.split or "train", str(place), warnings)
+    if place.scheme == "hf" and not place.path.strip("/") and not dataset.files:
+        return layouts.of_repository(names, dataset, str(place), warnings)
+    return folders.choose(names, dataset, str(place), warnings)
 
 
 class FilesBeside:
@@ -61,7 +105,8 @@ class FilesBeside:
 
 
 def _listing(place: Place, scratch: Path) -> Listing:
-    return {"file": _on_disk, "hf": _on_the_hub, "s3": _in_s3, "https": _on_the_web}[place.scheme](place, scratch)
+    ways = {"file": _on_disk, "hf": _on_the_hub, "https": _on_the_web} | dict.fromkeys(BUCKET_SCHEMES, _in_a_bucket)
+    return ways[place.scheme](place, scratch)
 
 
 def _require_within_limit(size: int, place: Place) -> None:
@@ -75,17 +120,25 @@ def _on_disk(place: Place, _: Path) -> Listing:
     return {name: path.stat().st_size for name, path in paths.items() if path.is_file()}, root.joinpath
 
 
-def _on_the_hub(place: Place, _: Path) -> Listing:
+def _hub_info(place: Place, revision: str | None, with_sizes: bool) -> Any:
     from huggingface_hub import HfApi, errors
 
-    hub, folder = HfApi(token=credentials.token(place)), place.path.strip("/")
+    hub, revision = HfApi(token=credentials.token(place)), urllib.parse.unquote(revision or "main")
     try:
-        revision = urllib.parse.unquote(place.revision or "main")
-        info = hub.dataset_info(place.name, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS)
+        return hub.dataset_info(place.name, revision=revision, files_metadata=with_sizes, timeout=_TIMEOUT_SECONDS)
     except errors.GatedRepoError:
         raise
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
-        raise invalid(f"the hub has no dataset {place} at {revision}, or it needs spec.dataset.tokenSecret") from None
+        return None
+
+
+def _on_the_hub(place: Place, _: Path) -> Listing:
+    from huggingface_hub import HfApi
+
+    hub, folder = HfApi(token=credentials.token(place)), place.path.strip("/")
+    if not (info := _hub_info(place, place.revision, with_sizes=True)):
+        revision = urllib.parse.unquote(place.revision or "main")
+        raise invalid(f"the hub has no dataset {place} at {revision}, or it needs spec.dataset.tokenSecret")
 
     def download(name: str) -> Path:
         return Path(hub.hf_hub_download(info.id, f"{folder}/{name}".strip("/"), repo_type="dataset", revision=info.sha))
@@ -94,10 +147,10 @@ def _on_the_hub(place: Place, _: Path) -> Listing:
     return {file.rfilename.removeprefix(folder).lstrip("/"): file.size or 0 for file in inside}, download
 
 
-def _in_s3(place: Place, scratch: Path) -> Listing:
-    from qlorajob_trainer.storage.s3 import S3Store
+def _in_a_bucket(place: Place, scratch: Path) -> Listing:
+    from qlorajob_trainer.storage.bucket import BucketStore
 
-    store = S3Store(place, scratch)
+    store = BucketStore(place, scratch)
     size = store.size_of("")
     return store.sizes() if size is None else {"": size}, lambda name: store.download(name, scratch / "download")
 

@@ -12,6 +12,12 @@ def mentions(name: str, word: str) -> bool:
     return re.search(rf"(?<![a-z]){re.escape(word)}(?![a-z])", name, re.IGNORECASE) is not None
 
 
+def of_shard(path: str) -> str | None:
+    """Return the split of a file that is named as `push_to_hub` names them, such as `train-00000-of-00002.parquet`."""
+    shard = re.match(r"(.+?)-\d{5}-of-\d{5}", path.rpartition("/")[2])
+    return shard[1] if shard else None
+
+
 def is_held_out(path: str) -> bool:
     """Say whether a part of the path begins or ends with the name of a split that is not for training."""
     return any(words[0] in _HELD_OUT or words[-1] in _HELD_OUT_AT_THE_END for words in _words_by_part(path))
