@@ -25,9 +25,9 @@ def send(place: Place, output: OutputWriter, with_merged: bool, scratch: Path) -
         folder = output.store.get_folder("merged" if with_merged else "adapter")
         hub.upload_folder(repo_id=repository, folder_path=folder, revision=place.revision)
         return
-    from qlorajob_trainer.storage.s3 import S3Store
+    from qlorajob_trainer.storage.bucket import BucketStore
 
-    store = S3Store(place, scratch)
+    store = BucketStore(place, scratch)
     for result in RESULTS if with_merged else ("adapter",):
         store.copy_folder(output.store.get_folder(result), result, RESULTS[result])
     store.write(REPORT_FILE, output.store.read(REPORT_FILE) or b"")
