@@ -1,18 +1,15 @@
 """Connects a command to the same cluster that kubectl would use."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from pathlib import Path
+from http import HTTPStatus
 
 import aiohttp
-from kubernetes.aio import config
 
 from qlorajob.cli.errors import UsageError
 from qlorajob.controller.kube import ApiError, Kube
-
-_PODS_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+from qlorajob.controller.kubeconfig import KubeconfigError
 
 
 @dataclass(frozen=True)
@@ -29,21 +26,16 @@ class Cluster:
         async def connected() -> int:
             kube = await Kube.connect(self.kubeconfig, self.context)
             try:
-                return await command(kube, self.namespace or self._default_namespace())
+                return await command(kube, self.namespace or kube.namespace)
             finally:
                 await kube.close()
 
         try:
             return asyncio.run(connected())
-        except (config.ConfigException, aiohttp.ClientError, TimeoutError) as error:
+        except (KubeconfigError, aiohttp.ClientError, TimeoutError) as error:
             raise UsageError(f"cannot reach a cluster: {str(error) or 'it does not answer'}") from error
         except ApiError as error:
+            if error.status == HTTPStatus.UNAUTHORIZED:
+                raise UsageError("the cluster does not accept your credentials; sign in again") from error
             advice = " (is the chart installed?)" if error.message.startswith("404 page") else ""
             raise UsageError(error.message.strip() + advice) from error
-
-    def _default_namespace(self) -> str:
-        with contextlib.suppress(config.ConfigException):
-            contexts, current = config.list_kube_config_contexts(self.kubeconfig)
-            chosen = next((context for context in contexts if context["name"] == self.context), current)
-            return str(chosen["context"].get("namespace", "default"))
-        return _PODS_OWN_NAMESPACE.read_text() if _PODS_OWN_NAMESPACE.exists() else "default"

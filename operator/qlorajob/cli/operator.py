@@ -4,15 +4,16 @@ import asyncio
 import gc
 import logging
 from collections.abc import Sequence
+from http import HTTPStatus
 
 import aiohttp
-from kubernetes.aio.config import ConfigException
 from pythonjsonlogger.json import JsonFormatter
 
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.manifests import defaults_in
 from qlorajob.controller import operator
 from qlorajob.controller.kube import ApiError
+from qlorajob.controller.kubeconfig import KubeconfigError
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
@@ -40,9 +41,11 @@ def main(
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
         asyncio.run(operator.run(options))
-    except (ConfigException, aiohttp.ClientConnectorError) as error:
+    except (KubeconfigError, aiohttp.ClientError) as error:
         raise UsageError(f"cannot reach a cluster: {error}") from error
     except ApiError as error:
+        if error.status == HTTPStatus.UNAUTHORIZED:
+            raise UsageError("the cluster does not accept the operator's credentials") from error
         raise UsageError(f"cannot list QLoraJobs; is the chart installed? {error}") from error
     except operator.LeaseLost:
         logging.error("The Lease could not be renewed. Stopping, so that another replica can take over")

@@ -2,23 +2,22 @@
 
 import contextlib
 import json
-import os
-import urllib.parse
-import urllib.request
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
 import aiohttp
-from kubernetes.aio import client, config
 
 from qlorajob.api import names
+from qlorajob.controller.connection import ApiConnection
+from qlorajob.controller.kubeconfig import choose
 from qlorajob.controller.resources import path_of
 
 Object = dict[str, Any]
 
 _METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 _PAGE_SIZE = 500
+_CONNECTIONS = 100
 _TIMEOUT_SECONDS = 30
 _LOG_TIMEOUT_SECONDS = 5
 
@@ -38,29 +37,23 @@ REQUEST_ERRORS = (ApiError, aiohttp.ClientError, TimeoutError)
 
 
 class Kube:
-    """A connection to a cluster's API server."""
+    """A client of a cluster's API server. `namespace` is the one that kubectl would use without a flag."""
 
-    def __init__(self, api: Any) -> None:
-        self._api = api
+    def __init__(self, connection: ApiConnection, namespace: str) -> None:
+        self.connection, self.namespace = connection, namespace
+        self._session = connection.session(_CONNECTIONS)
 
     @classmethod
     async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Kube":
         """Connect as kubectl does. The pod's own cluster is used only if no kubeconfig names another."""
-        try:
-            await config.load_kube_config(kubeconfig, context, persist_config=False)
-            os.environ.pop("KUBERNETES_SERVICE_HOST", None)  # otherwise kopf would watch the pod's own cluster
-        except config.ConfigException:
-            if kubeconfig or context or "KUBERNETES_SERVICE_HOST" not in os.environ:
-                raise
-            config.load_incluster_config()
-        settings = client.Configuration.get_default_copy()
-        # The proxy is looked up once. aiohttp would look for it and a .netrc on another thread at every request.
-        settings.proxy = settings.proxy or _proxy_for(settings.host)
-        settings.client_session_kwargs = {"trust_env": False}
-        return cls(client.ApiClient(settings))
+        chosen = choose(kubeconfig, context)
+        connection = ApiConnection(chosen)
+        await connection.log_in()  # here no request's time limit runs while the user signs in
+        return cls(connection, chosen.namespace)
 
     async def close(self) -> None:
-        await self._api.close()
+        await self._session.close()
+        await self.connection.close()
 
     async def uids(self, kind: str, namespace: str, selector: str = "") -> set[str]:
         """Return the uids of the objects of a kind. An empty `namespace` means all namespaces."""
@@ -154,24 +147,18 @@ class Kube:
     ) -> bytes:
         """Make any request, and return the answer's body. An error status raises `ApiError`."""
         content_type = content_type or ("application/merge-patch+json" if method == "PATCH" else "application/json")
-        _, url, headers, *_ = await self._api.param_serialize(
+        async with self._session.request(
             method,
-            path,
-            query_params=list((query or {}).items()),
-            header_params={"Content-Type": content_type, "Accept": accept},
-            auth_settings=["BearerToken"],
-        )
-        # The body bypasses param_serialize, which would walk and copy what is already plain data.
-        response = await self._api.call_api(method, url, headers, body, _request_timeout=timeout)
-        content: bytes = await response.read()
+            self.connection.server + path,
+            params=query,
+            json=body,
+            headers={"Content-Type": content_type, "Accept": accept},
+            timeout=aiohttp.ClientTimeout(total=timeout),
+        ) as response:
+            content = await response.read()
         if response.status >= HTTPStatus.BAD_REQUEST:
             raise ApiError(response.status, content)
         return content
-
-
-def _proxy_for(server: str) -> str | None:
-    url = urllib.parse.urlsplit(server)
-    return None if urllib.request.proxy_bypass(url.hostname or "") else urllib.request.getproxies().get(url.scheme)
 
 
 def _parsed(content: bytes) -> Object:

@@ -40,13 +40,14 @@ class Watches:
 
     def __init__(self, kube: Kube, cache: Cache, queue: WorkQueue, namespaces: Sequence[str]) -> None:
         self._kube, self._cache, self._queue, self._namespaces = kube, cache, queue, namespaces
+        self._has_logged_in = False
 
     async def watch(self, stop: asyncio.Event) -> None:
         """Run kopf's watches until `stop` is set."""
         registry = kopf.OperatorRegistry()
         for resource in (_JOBS, _BATCH_JOBS, _PODS):
             kopf.on.event(*resource, id=resource[-1], registry=registry)(self._take)
-        kopf.on.login(registry=registry)(kopf.login_via_client)
+        kopf.on.login(registry=registry)(self._log_in)
         await kopf.operator(
             registry=registry,
             settings=_settings(),
@@ -87,6 +88,18 @@ class Watches:
         kinds = {names.KIND: "", "Job": names.UID_LABEL, "Pod": names.UID_LABEL}
         lists = [(kind, namespace, labels) for kind, labels in kinds.items() for namespace in self._namespaces or [""]]
         return {uid for each in lists for uid in await self._kube.uids(*each)}
+
+    async def _log_in(self, **_: Any) -> kopf.AiohttpSession:
+        """Give kopf a session with our own server, proxy and credentials.
+
+        The session renews its credentials itself, so kopf asks again only if new ones were refused too.
+        """
+        if self._has_logged_in:
+            logger.warning("A watch lost its session, most likely because the cluster refuses the credentials")
+            await asyncio.sleep(_RETRY_SECONDS)  # kopf would ask again without a pause
+        self._has_logged_in = True
+        connection = self._kube.connection
+        return kopf.AiohttpSession(server=connection.server, aiohttp_session=connection.session())
 
     async def _take(self, event: kopf.RawEvent, **_: Any) -> None:
         item = event["object"]
