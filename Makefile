@@ -42,12 +42,17 @@ install: .venv/.installed ## Make .venv with everything
 	$(BIN)/pip install -qq --constraint requirements/constraints.txt --group dev --editable '.[trainer,trackers]' $(ON_GPU_HOSTS)
 	@touch $@
 
-programs: .cache/programs/.installed ## Install Kubernetes and Helm from conda-forge, and as root what nodes need from Debian
+programs: .cache/programs/.installed .cache/azurite/.installed ## Install Kubernetes, Helm and storage servers, and as root what nodes and mounts need from Debian
 	@tests/cluster/check-host.sh --install || true
 
 .cache/programs/.installed: tests/cluster/install_programs.py | .venv/.installed
 	$(BIN)/python $< $(@D)
 	@touch $@
+
+# Microsoft's emulator of Azure's storage. Where it cannot be installed, its tests are skipped and say so.
+.cache/azurite/.installed: | .venv/.installed
+	$(BIN)/python tests/cluster/install_programs.py $(@D) 'nodejs 22.*'
+	-PATH="$(CURDIR)/$(@D)/bin:$$PATH" npm install --silent --ignore-scripts --prefix $(@D) azurite@3.37.0 && touch $@
 
 demo: install programs ## Fine-tune a small model on two pods, then diagnose a script that fails
 	@$(BIN)/python tools/demo.py

@@ -1,5 +1,7 @@
 """The training loop: accumulate a step's gradients, update the adapter, and agree on when to save and stop."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -40,6 +42,16 @@ class TrainingLoop:
 
     def run(self, meter: ProgressMeter, checkpointer: Checkpointer, trackers: Trackers) -> bool:
         """Make the remaining steps. Return False if the ranks have saved and stopped early, as they were asked to."""
+        with contextlib.closing(checkpointer):
+            self._make_steps(meter, checkpointer, trackers)
+            checkpointer.finish()
+        return meter.steps_done == self.setup.total_steps
+
+    def _make_steps(self, meter: ProgressMeter, checkpointer: Checkpointer, trackers: Trackers) -> None:
+        def when_committed(step: int) -> None:
+            meter.add_checkpoint(step)
+            trackers.upload()
+
         setup, training, overflows = self.setup, self.setup.plan.training, 0
         for step in range(meter.steps_done + 1, setup.total_steps + 1):
             # Seeding each step makes dropout the same after a resume, with no generator's state to save.
@@ -62,14 +74,13 @@ class TrainingLoop:
             meter.add_step(loss, sum(len(example.tokens) for example in examples), self._stragglers.found)
             trackers.log(step, loss, grad_norm, learning_rate, step / setup.order.steps_per_epoch)
 
+            checkpointer.require_no_failure()
             if stops or dues or step % training.checkpoint_every_steps == 0 or step == setup.total_steps:
                 self._tracer.begin("saving", step)
-                checkpointer.save(self.model.state(), meter.history)
-                trackers.upload()
-                meter.add_checkpoint()
+                checkpointer.save(self.model.state(), meter.history, functools.partial(when_committed, step))
+                meter.restart_checkpoint_clock()
             if stops:
                 break
-        return meter.steps_done == setup.total_steps
 
     def train_step(self, examples: Sequence[Example], learning_rate: float) -> tuple[float, float]:
         """Make one optimizer step. Return this rank's part of its loss, and the gradient norm."""

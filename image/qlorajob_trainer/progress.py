@@ -2,6 +2,7 @@
 
 import dataclasses
 import statistics
+import threading
 import time
 from typing import Any
 
@@ -27,6 +28,7 @@ class ProgressMeter:
     def __init__(self, total_steps: int) -> None:
         # Each record repeats all that is known, since the operator may read only the last.
         self._record, self._total_steps = ProgressRecord(total_steps=total_steps), total_steps
+        self._lock = threading.Lock()  # a checkpoint is reported from the thread that commits it
 
     def start(self, history: History, choices: Choices) -> None:
         """Start this attempt's clock. From now on a signal saves a checkpoint, and a remedy may shrink the passes."""
@@ -38,19 +40,24 @@ class ProgressMeter:
 
     def add_step(self, loss: float, tokens: int, straggler: tuple[int, float] | None = None) -> None:
         rank, slowdown = straggler or (None, None)
-        self._record = dataclasses.replace(self._record, straggler_rank=rank, straggler_slowdown=slowdown)
-        began_at, self._stepped_at = self._stepped_at, time.monotonic()
-        self.history.losses.append(loss)
-        self.history.tokens += tokens
-        self.history.seconds += self._stepped_at - began_at
-        self._tokens += tokens
-        self._speeds.append(tokens / (self._stepped_at - began_at))
-        if self._stepped_at - self._reported_at >= _REPORT_EVERY_SECONDS:
-            self._report()
+        with self._lock:
+            self._record = dataclasses.replace(self._record, straggler_rank=rank, straggler_slowdown=slowdown)
+            began_at, self._stepped_at = self._stepped_at, time.monotonic()
+            self.history.losses.append(loss)
+            self.history.tokens += tokens
+            self.history.seconds += self._stepped_at - began_at
+            self._tokens += tokens
+            self._speeds.append(tokens / (self._stepped_at - began_at))
+            if self._stepped_at - self._reported_at >= _REPORT_EVERY_SECONDS:
+                self._report()
 
-    def add_checkpoint(self) -> None:
+    def restart_checkpoint_clock(self) -> None:
         self._saved_at = time.monotonic()
-        self._report(checkpoint_step=self.steps_done)
+
+    def add_checkpoint(self, step: int) -> None:
+        """Report a committed checkpoint. The record has its last step's time, as it shows no progress since then."""
+        with self._lock:
+            self._report(made_at=self._stepped_at, checkpoint_step=step)
 
     def report_finished(self, report: Report) -> None:
         """Report the whole training's figures. An attempt that only exports has made no step of its own."""
@@ -70,7 +77,7 @@ class ProgressMeter:
         """Tokens a second in this attempt's typical step, which neither warms up nor follows a checkpoint."""
         return round(statistics.median(self._speeds), 1) if self._speeds else None
 
-    def _report(self, **changes: Any) -> None:
+    def _report(self, made_at: float | None = None, **changes: Any) -> None:
         seconds, made = self._stepped_at - self._started_at, len(self._speeds)
         self._record = dataclasses.replace(
             self._record,
@@ -81,4 +88,4 @@ class ProgressMeter:
             **changes,
         )
         self._reported_at = time.monotonic()
-        channel.send(self._record)
+        channel.send(dataclasses.replace(self._record, made_at=made_at))

@@ -20,7 +20,7 @@ class Trackers(contextlib.ExitStack):
     def __init__(self, plan: Plan, output: OutputWriter | None, scratch: Path) -> None:
         super().__init__()
         self._plan, self._output = plan, output
-        events = (Path(plan.output.path) if plan.output.scheme == "file" else scratch) / _EVENTS
+        events = ((output and output.store.writable_root) or scratch) / _EVENTS
         self._events = Path(os.environ.get("TENSORBOARD_LOGGING_DIR", events))
         self._settings = {"model": plan.model, **plan.quantization.to_wire(), **plan.lora.to_wire()}
         self._settings |= plan.training.to_wire()
@@ -32,8 +32,8 @@ class Trackers(contextlib.ExitStack):
             log(step, {"loss": loss, "grad_norm": grad_norm, "learning_rate": learning_rate, "epoch": epoch})
 
     def upload(self) -> None:
-        """Copy TensorBoard's events to an output that is not on a volume."""
-        if self._output and self._plan.output.scheme != "file":
+        """Copy TensorBoard's events to an output in which it cannot write them itself."""
+        if self._output and not self._output.store.writable_root:
             for path in self._events.glob("events.*"):
                 self._output.commit_file(f"{_EVENTS}/{path.name}", path.read_bytes())
 

@@ -33,12 +33,21 @@ kernel_gaps() {
   fi
 }
 
+install_packages() {
+  echo "Installing $*" >&2
+  apt-get update -qq >&2 || true # one unreachable source of the host's must not stop the rest
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
+}
+
+# The tests of outputs on FUSE mounts need s3fs, and the nodes do not.
+if [ "${1:-}" = --install ] && ((EUID == 0)) && [ -c /dev/fuse ] && command -v apt-get >/dev/null; then
+  command -v s3fs >/dev/null || install_packages s3fs || true
+fi
+
 gaps=$(kernel_gaps)
 packages=$(missing_packages | sort -u | xargs)
 if [ "${1:-}" = --install ] && [ -z "$gaps" ] && [ -n "$packages" ] && command -v apt-get >/dev/null; then
-  echo "Installing $packages" >&2
-  apt-get update -qq >&2 || true # one unreachable source of the host's must not stop the rest
-  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends $packages >/dev/null
+  install_packages $packages
   packages=$(missing_packages | sort -u | xargs)
 fi
 [ -z "$packages" ] || gaps+="${gaps:+$'\n'}the Debian packages $packages"

@@ -1,4 +1,4 @@
-"""Installs the programs that the tests run from conda-forge into the folder given. Needs no conda client."""
+"""Usage: FOLDER [PROGRAM...]. Installs programs from conda-forge, by default the tests' own. Needs no conda client."""
 
 import asyncio
 import os
@@ -18,12 +18,12 @@ PROGRAMS = [
 ]
 
 
-async def install(prefix):
-    records = await rattler.solve(["conda-forge"], PROGRAMS, virtual_packages=rattler.VirtualPackage.detect())
+async def install(prefix, programs):
+    records = await rattler.solve(["conda-forge"], programs, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(install(sys.argv[1]))
+    asyncio.run(install(sys.argv[1], sys.argv[2:] or PROGRAMS))
     # A thread of rattler's may still be handing back the result, and it aborts the process if Python shuts down first.
     os._exit(0)

@@ -1,17 +1,19 @@
-"""An output's promises, on a volume and on a real S3 server."""
+"""An output's promises, on each kind of volume and in each cloud's bucket."""
 
 import json
 import uuid
+from contextlib import nullcontext
 
 import pytest
 
 from qlorajob.api.locations import S3
 from qlorajob.api.plan import Owner, Place
+from qlorajob.api.uri import BUCKET_SCHEMES
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.claim import Claim
 from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import OutputWriter, open_store
-from tests.support import s3
+from tests.support import mounts, s3
 
 BEAT = 0.3
 
@@ -20,10 +22,13 @@ def in_s3(url, bucket=s3.BUCKET):
     return Place(scheme="s3", name=bucket, path=f"a b/{uuid.uuid4()}/", field="output", s3=S3(endpoint=url))
 
 
-@pytest.fixture(params=["volume", "s3"])
-def store(request, tmp_path, s3_url, s3_keys):
-    place = in_s3(s3_url) if request.param == "s3" else Place(scheme="file", path=str(tmp_path / "out"))
-    return open_store(place, tmp_path)
+@pytest.fixture(params=["volume", "s3", "gs", "az", "cifs", "mountpoint"])
+def store(request, tmp_path):
+    if (kind := request.param) in BUCKET_SCHEMES:
+        yield open_store(request.getfixturevalue(f"{kind}_bucket").place("a b/"), tmp_path)
+        return
+    with mounts.stand_in(tmp_path, *mounts.KINDS[kind]) if kind != "volume" else nullcontext(tmp_path) as folder:
+        yield open_store(Place(scheme="file", path=str(folder / "out")), tmp_path)
 
 
 def owner(name="job", attempt=1):
@@ -90,6 +95,27 @@ def test_an_earlier_attempt_that_lives_on_is_fenced_out(take):
             write()
     save(second, 3)
     assert resumed_step(second) == 3
+
+
+def test_an_attempt_that_is_overtaken_while_it_sends_a_checkpoint_does_not_commit_it(take, store, monkeypatch):
+    first = take(attempt=1)
+    check = first.claim.check
+
+    def overtaken_once_weights_have_arrived():
+        if store.read("checkpoints/step-5/weights") or any(store.children(".staging")):
+            take(attempt=2)
+        check()
+
+    monkeypatch.setattr(first.claim, "check", overtaken_once_weights_have_arrived)
+    with pytest.raises(Diagnosed, match="has taken the output over"):
+        save(first, 5)
+    assert resumed_step(take(attempt=3)) is None
+
+
+def test_a_manifest_that_a_kill_left_empty_is_no_checkpoint(take, store):
+    output = take()
+    store.write("checkpoints/step-1/checkpoint.json", b"")
+    assert resumed_step(output) is None
 
 
 def test_a_live_job_keeps_others_out_and_a_dead_one_does_not(store):

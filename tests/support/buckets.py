@@ -9,7 +9,6 @@ import email.utils
 import hmac
 import json
 import os
-import shutil
 import subprocess
 import urllib.request
 import uuid
@@ -33,7 +32,7 @@ KEYS = {
     "az": {"AZURE_STORAGE_ACCOUNT_KEY": ACCOUNT_KEY},
 }
 FIELDS = ("model", "dataset", "output", "output.publish[0]")
-_AZURITE = ROOT / ".cache/azurite/node_modules/.bin/azurite-blob"
+_AZURITE = [ROOT / ".cache/azurite/bin/node", ROOT / ".cache/azurite/node_modules/.bin/azurite-blob"]
 
 
 @dataclass
@@ -96,11 +95,11 @@ def azure_signature(text):
 @contextlib.contextmanager
 def azurite(folder):
     """Run Microsoft's emulator with one container, and yield the account's URL."""
-    if not (shutil.which("node") and _AZURITE.exists()):
+    if not all(path.exists() for path in _AZURITE):
         pytest.skip("Azurite is not installed: `make programs` installs it")
     (port,) = free_ports(1)
-    command = [_AZURITE, "--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence", "--silent"]
-    command += ["--disableTelemetry", "--skipApiVersionCheck"]
+    command = [*_AZURITE, "--blobHost", "127.0.0.1", "--blobPort", str(port), "--inMemoryPersistence"]
+    command += ["--silent", "--disableTelemetry", "--skipApiVersionCheck"]
     options = {"env": os.environ | {"AZURITE_ACCOUNTS": f"{ACCOUNT}:{ACCOUNT_KEY}"}, "cwd": folder}
     with (folder / "log").open("wb") as log, subprocess.Popen(command, stdout=log, stderr=log, **options) as process:
         try:

@@ -32,8 +32,10 @@ class XmlApi(ThreadingHTTPServer):
 
 
 @contextlib.contextmanager
-def server():
+def server(tls=None):
     with XmlApi() as api:
+        if tls:
+            api.socket, api.url = tls.wrap_socket(api.socket, server_side=True), api.url.replace("http", "https")
         threading.Thread(target=api.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield api

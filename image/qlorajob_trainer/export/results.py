@@ -31,6 +31,14 @@ def require_possible(setup: Setup, loader: ModelLoader, model: Any) -> None:
     """Fail before the training if its adapter could not be merged afterwards."""
     if setup.plan.merge and setup.group.is_leader:
         merge.Merge(loader, model)
+        if setup.store and not setup.store.writable_root:
+            _require_room_to_stage(2 * sum(each.numel() for each in loader.stored.skeleton.parameters()), setup.scratch)
+
+
+def _require_room_to_stage(needed: int, scratch: Path) -> None:
+    if (free := shutil.disk_usage(scratch).free) < needed:
+        sizes = f"needs at least {needed / 2**20:,.1f} MiB of the pod's disk, which has {free / 2**20:,.1f} MiB free"
+        raise channel.Diagnosed(Reason.DISK_FULL, f"for this kind of output the merged model {sizes}")
 
 
 def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights: Weights, report: Report) -> None:

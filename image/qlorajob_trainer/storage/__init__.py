@@ -1,1 +1,1 @@
-"""Keeps checkpoints and results on a volume or in S3. Only the leader uses it, and it does not import torch."""
+"""Keeps checkpoints and results on a volume or in a bucket. It does not import torch."""

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, UnauthenticatedError
+from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError
 
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
@@ -72,6 +72,9 @@ class BucketStore:
             if "/" not in name:
                 self.download(f"{key}/{name}", folder / name)
         return folder
+
+    def discard_staged(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
 
     def download(self, key: str, path: Path) -> Path:
         """Download an object in parts, several at once. They are written in order, as some volumes cannot seek."""
@@ -170,7 +173,7 @@ class BucketStore:
             if re.search("NoSuchBucket|ContainerNotFound", words):
                 raise self._invalid(f"there is no bucket {self._place.name}") from None
             has_no_token = "token request" in words and status is not None and status < 429
-            if status in (401, 403) or has_no_token or isinstance(error, UnauthenticatedError):
+            if status in (401, 403) or has_no_token:
                 raise credentials.refusal(self._place, f"may not {action}: {words}") from None
             raise Diagnosed(Reason.STORAGE_UNREACHABLE, f"{self._place}: cannot {action}: {words}") from None
 

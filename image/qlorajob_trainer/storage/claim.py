@@ -12,7 +12,7 @@ from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.documents import ClaimHolder
 from qlorajob_trainer.storage.store import Store
 
-_FOLDER = ".owners"
+_FOLDER, _HELD = ".owners", ".held"
 BEAT_SECONDS = 3.0
 # A claim is watched for changes, not compared with a clock: two nodes' clocks need not agree.
 _BEATS_TO_WAIT = 5
@@ -29,10 +29,13 @@ class Claim:
             self.epoch = last + 1
             if store.create(self.key, self._document(0)):
                 break
+        # Where a volume cannot rename, each beat deletes the claim's file for a moment. This one keeps the epoch taken.
+        store.create(self.key + _HELD, b"")
         self._heart.start()
         for epoch in self._epochs():
             if epoch < last:
                 store.remove(_key(epoch))
+                store.remove(_key(epoch) + _HELD)
 
     @property
     def key(self) -> str:
@@ -78,8 +81,9 @@ class Claim:
     def _holder(self, epoch: int) -> ClaimHolder | None:
         return documents.read(self._store, _key(epoch), ClaimHolder)
 
-    def _epochs(self) -> list[int]:
-        return [int(name) for name in self._store.children(_FOLDER) if name.isdecimal()]
+    def _epochs(self) -> set[int]:
+        names = (name.removesuffix(_HELD) for name in self._store.children(_FOLDER))
+        return {int(name) for name in names if name.isdecimal()}
 
     def _highest_epoch(self) -> int:
         return max(self._epochs(), default=0)

@@ -64,6 +64,8 @@ def _amazon(place: Place) -> Client:
     except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.CredentialRetrievalError) as error:
         raise Diagnosed(Reason.STORAGE_UNREACHABLE, f"{place}: {error}") from None
     except (exceptions.BotoCoreError, exceptions.ClientError) as error:
+        if getattr(error, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 429:
+            raise Diagnosed(Reason.STORAGE_UNREACHABLE, f"{place}: {error}") from None
         raise credentials.refusal(place, str(error)) from None
     bundle = aws.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     settings: Any = found | {"aws_endpoint_url_s3": found["endpoint"]}
@@ -72,6 +74,7 @@ def _amazon(place: Place) -> Client:
         config=settings,
         virtual_hosted_style_request=True,  # this tells obstore that the endpoint already names the bucket
         disable_bulk_delete=True,  # Google's S3 mode lacks it
+        s3_express=place.name.endswith("--x-s3"),
         credential_provider=current_keys,
         client_options=_HTTP | ({"root_certificate": Path(bundle).read_bytes()} if bundle else {}),
         retry_config=_RETRIES,

@@ -1,8 +1,6 @@
 """Writes a training's output, so that whatever shows in it as complete is whole."""
 
 import re
-import shutil
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,7 @@ from qlorajob.api.plan import Owner, Place
 from qlorajob.api.reasons import Reason
 from qlorajob.api.report import Report
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.storage import checksums, documents
+from qlorajob_trainer.storage import checksums, documents, probe
 from qlorajob_trainer.storage.claim import Claim
 from qlorajob_trainer.storage.documents import CheckpointManifest, ResultChecksums, TrainingIdentity
 from qlorajob_trainer.storage.folder import STAGING_FOLDER, FolderStore
@@ -27,20 +25,17 @@ _FREE_TO_EDIT = ("README.md", "loss.svg")
 
 
 def open_store(place: Place, scratch: Path) -> Store:
-    """Open a place and write to it at once, so that a wrong path or key costs no GPU time."""
-    store: Store
-    if place.scheme == "s3":
-        from qlorajob_trainer.storage.s3 import S3Store
+    """Open a place and try each operation at once, so that a wrong path, key or mount costs no GPU time."""
+    if place.scheme == "file":
+        return FolderStore(Path(place.path), scratch, probe.try_volume(Path(place.path)))
+    from qlorajob_trainer.storage.bucket import BucketStore
 
-        store = S3Store(place, scratch)
-    else:
-        store = FolderStore(Path(place.path))
-    probe = f".probe-{uuid.uuid4().hex}"
+    store, key = BucketStore(place, scratch), probe.new_name()
+    store.write(key, b"?")
     try:
-        store.write(probe, b"?")
-    except (FileExistsError, NotADirectoryError):
-        raise Diagnosed(Reason.OUTPUT_CONFLICT, f"{place} is a file, or is below one") from None
-    store.remove(probe)
+        store.read(key)
+    finally:
+        store.remove(key)
     return store
 
 
@@ -63,12 +58,13 @@ class OutputWriter:
         self._require_ours(identity)  # first, so that a stranger never displaces the job that it belongs to
         self.claim = Claim(store, owner)
         self._require_ours(identity)
-        if REPORT_FILE not in store.children(""):  # a finished training has no new facts, and may be an older trainer's
+        # A finished training has no new facts, and may be an older trainer's. Not every volume can rewrite atomically.
+        if REPORT_FILE not in store.children("") and store.read(_TRAINING_FILE) != documents.encode(identity):
             store.write(_TRAINING_FILE, documents.encode(identity))
         store.remove(STAGING_FOLDER)
 
     def close(self) -> None:
-        shutil.rmtree(self.store.staging, ignore_errors=True)
+        self.store.discard_staged()
         self.claim.release()
 
     def stage(self, name: str) -> Path:
@@ -105,7 +101,7 @@ class OutputWriter:
         self.commit_file(_CHECKSUMS_FILE, documents.encode(ResultChecksums(results=results)))
         self.store.remove(f"{result}/{RESULTS[result]}")
         self.store.remove(result)  # an earlier one may have more shards
-        self.store.put_folder(staged, result, RESULTS[result])
+        self.store.put_folder(staged, result, RESULTS[result], self.claim.check)
 
     def commit_file(self, name: str, content: bytes) -> None:
         self.claim.check()
@@ -114,8 +110,7 @@ class OutputWriter:
     def commit_checkpoint(self, staged: Path, step: int, history: dict[str, Any], keep: int) -> None:
         manifest = CheckpointManifest(step=step, files=checksums.of(staged), history=history)
         (staged / CHECKPOINT_FILE).write_bytes(documents.encode(manifest))
-        self.claim.check()
-        self.store.put_folder(staged, _checkpoint_key(step), CHECKPOINT_FILE)
+        self.store.put_folder(staged, _checkpoint_key(step), CHECKPOINT_FILE, self.claim.check)
         steps = self._steps_newest_first()
         # One that is newer than this was passed over as damaged.
         kept = [each for each in steps if each <= step and self._was_committed(each)][:keep]
@@ -160,7 +155,8 @@ class OutputWriter:
             raise Diagnosed(Reason.OUTPUT_CONFLICT, message)
 
     def _was_committed(self, step: int) -> bool:
-        return CHECKPOINT_FILE in self.store.children(_checkpoint_key(step))
+        """An empty manifest does not count, as a kill leaves one on a volume that cannot rename."""
+        return bool(self.store.read(f"{_checkpoint_key(step)}/{CHECKPOINT_FILE}"))
 
     def _steps_newest_first(self) -> list[int]:
         names = self.store.children("checkpoints")

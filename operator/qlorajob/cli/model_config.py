@@ -13,6 +13,9 @@ from qlorajob.cli.files import read_text
 
 def read(uri: Uri, location: str) -> dict[str, Any]:
     """Return the config of the model at `location`, which is a repository on the hub or a folder."""
+    if uri.is_bucket:
+        advice = "copy its config.json to a folder, and name that in spec.model.uri as file:///PATH"
+        raise UsageError(f"this command does not read a model in a bucket: {advice}")
     try:
         # Not the hub's cache, so that the command also works where the home folder is read-only.
         with tempfile.TemporaryDirectory(prefix="qlorajob-hub-") as scratch:
