@@ -94,6 +94,9 @@ def test_diagnose_has_no_reason_where_nothing_failed():
         (["validate", ROOT / "charts/qlorajob/Chart.yaml"], "no object of kind QLoraJob"),
         (["run", MINIMAL], "--volume training=FOLDER"),
         (["run", MINIMAL, "--volume", "training"], "NAME=DIR"),
+        (["doctor", MINIMAL, "--gpus", "0"], "stand in for a manifest"),
+        (["doctor", "--network", "--no-pods"], "--no-pods"),
+        (["doctor", "--claim", "pvc://training"], "not a name"),
     ],
 )
 def test_a_wrong_call_exits_2_with_one_line(arguments, words):

@@ -72,7 +72,7 @@ class Examination:
     async def _examine(self, job: QLoraJob, known_defaults: ClusterDefaults | None) -> None:
         inquiry, asked, report = self._inquiry, self._asked, self._report
         defaults, pods = known_defaults or ClusterDefaults(), job.spec.distributed.pods
-        min_pods = getattr(job.spec.distributed, "min_pods", None) or pods
+        min_pods = job.spec.distributed.min_pods or pods
         objects = {item["kind"]: item for item in launching.cluster_objects(job, 1, defaults)}
         rendered = manifests.pod_of(objects["Job"])
         own = NamedObject("ConfigMap", objects["ConfigMap"]["metadata"]["name"])
@@ -83,7 +83,7 @@ class Examination:
         for result in quota.quotas(quotas, pod["spec"], pods, min_pods):
             report(result)
         if queue := job.labels.get(names.QUEUE_LABEL):
-            await job_checks.queue(inquiry, queue, report)
+            await job_checks.queue(inquiry, str(queue), report)
         uses, found = claims.uses(job.spec), dict[str, Answer]()
         for use in uses:
             is_in_file = NamedObject("PersistentVolumeClaim", use.name) in asked.in_file
@@ -123,7 +123,7 @@ class Examination:
         failed = {result.check for result in self.results if result.grade is Grade.FAILED}
         if blocking := failed - {claims.CLAIM.name, files.FILES.name}:  # the two-pod job mounts no claim
             message = f"The two-pod job was not started, as these checks failed: {some_of(blocking)}."
-            self._report(network.NETWORK.not_checked(message, "Mend those first."))
+            self._report(network.NETWORK.not_checked(message, "Fix those first."))
         else:
             seconds = self._asked.timeout or _NETWORK_SECONDS
             await trials.try_network(self._inquiry, job, base, seconds, self._report, self._tell)

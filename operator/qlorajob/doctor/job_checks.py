@@ -73,6 +73,8 @@ async def volume_selectors(inquiry: Inquiry, bound: Mapping[str, Object], report
 
 async def nodes(inquiry: Inquiry, demand: Demand, report: Reporter) -> list[Object]:
     """Check that the pods fit, and return the nodes that they can be placed on."""
+    if result := placement.scheduler(demand.pod):
+        report(result)
     listed = await inquiry.listing(path("v1", "Node"))
     if isinstance(listed, Refusal):
         report(placement.NODES.refused("list the nodes, to see their GPUs, taints and drivers", listed))

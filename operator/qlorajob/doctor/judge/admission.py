@@ -19,6 +19,7 @@ _FIXES = {
     "serviceaccount .* not found|RuntimeClass .* not found|no PriorityClass": "Create it, or correct its name. Then "
     "run this command again, as admission stops at its first objection.",
 }
+_JOB_CONTROLLER = "kubernetes.io/job-controller"
 _OTHERWISE = "Change what the message names, or ask the administrator about this policy."
 
 
@@ -39,7 +40,13 @@ def other(kind: str, api_version: str, is_served: bool, dry_run: Answer) -> Chec
     if not is_served:
         fix = "Install the scheduler that the job names, or remove spec.pod.schedulerName."
         return ADMISSION.failed(f"The job needs a {kind}, and the cluster does not know {api_version}.", fix)
-    if not isinstance(dry_run, Refusal) or dry_run.status == 409:
+    if not isinstance(dry_run, Refusal):
+        # Kueue's webhook sets this for a queue with MultiKueue, which shows it to a user who may not read the queue.
+        if (manager := dry_run.get("spec", {}).get("managedBy", _JOB_CONTROLLER)) == _JOB_CONTROLLER:
+            return None
+        message = f"The job's {kind} would be handed to {manager}, which qlorajob refuses."
+        return ADMISSION.failed(message, "Use a queue of this cluster, or submit the job to the worker cluster.")
+    if dry_run.status == 409:
         return None
     if dry_run.says_nothing:
         return ADMISSION.refused(f"create the job's {kind}, even as a dry run", dry_run)

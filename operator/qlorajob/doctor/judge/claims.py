@@ -19,6 +19,8 @@ class ClaimUse:
     written: list[str] = field(default_factory=list)
     mounted: list[str] = field(default_factory=list)
     """The folders that `spec.pod.volumeMounts` mounts writable. The job may never write to them."""
+    caches: list[str] = field(default_factory=list)
+    """Those of the written paths that a model is downloaded to."""
 
 
 def uses(spec: Spec) -> list[ClaimUse]:
@@ -27,6 +29,8 @@ def uses(spec: Spec) -> list[ClaimUse]:
         if uri.scheme == "pvc":
             use = found.setdefault(uri.name, ClaimUse(uri.name))
             (use.written if path in _WRITTEN_FIELDS else use.read).append(uri.path.strip("/"))
+            if path == "model.cache":
+                use.caches.append(uri.path.strip("/"))
     for volume in spec.pod.volumes:
         if claim := volume.persistent_volume_claim:
             use = found.setdefault(claim.claim_name, ClaimUse(claim.claim_name))

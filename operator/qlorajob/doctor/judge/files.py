@@ -8,7 +8,7 @@ from qlorajob.doctor.judge.claims import ClaimUse, is_bound
 from qlorajob.doctor.judge.results import Answer, Check, CheckResult, Object, Refusal, sentence
 
 FILES = Check("files")
-_DISPENSABLE = ("rename", "chmod")
+_DISPENSABLE = ("overwrite", "rename", "chmod")
 _LITTLE_SPACE = 2**30
 _HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _MOUNT_ERRORS = ("FailedMount", "FailedAttachVolume")
@@ -21,7 +21,8 @@ def not_tried(use: ClaimUse, reason: str, fix: str) -> CheckResult:
 def left_alone(use: ClaimUse, claim: Answer, start_pods: bool, has_image: bool) -> CheckResult | None:
     """Say why no pod is started for a claim, if there is a reason."""
     if isinstance(claim, Refusal):
-        return not_tried(use, "it could not be read", "See the check of the claim.")
+        reason = "it does not exist" if claim.is_missing else "it could not be read"
+        return not_tried(use, reason, "See the check of the claim.")
     if not is_bound(claim):
         # As its first consumer, a pod without GPUs could tie the volume to a zone that has none.
         return not_tried(use, "it is not bound", "Run this command again once it is.")
@@ -80,6 +81,9 @@ def _report(use: ClaimUse, report: Object) -> Iterator[CheckResult]:
             yield FILES.failed(f"{user.capitalize()} cannot read {place}: {sentence(error)}", fix)
     for path, errors in zip([*use.written, *use.mounted], report["write"], strict=True):
         yield _operations(f"In pvc://{use.name}/{path}, {user}", errors, path in use.written, rights)
+        if path in use.caches and errors.get("rename"):
+            message = f"The model cache pvc://{use.name}/{path} cannot rename, which a download does to finish a file."
+            yield FILES.warning(message, "Put spec.model.cache on another claim, or leave it unset.")
     if not (use.read or use.written or use.mounted):
         yield FILES.passed(f"A pod can mount the claim {use.name}.")
     if use.written and report["freeBytes"] is not None and report["freeBytes"] < _LITTLE_SPACE:

@@ -54,7 +54,7 @@ def suitable(nodes: Sequence[Object], demand: Demand) -> list[Object]:
 def fit(nodes: Sequence[Object], demand: Demand, scaler: str | Refusal | None) -> CheckResult:
     """Judge whether the pods would fit if the nodes were empty."""
     usable = suitable(nodes, demand)
-    fitting, wanted = _fitting(usable, demand, {}), f"{counted(demand.pods, 'pod')}{_with_gpus(demand)}"
+    fitting, wanted = _fitting(usable, demand, {}), _described(demand)
     if fitting >= demand.pods:
         where = some_of(node["metadata"]["name"] for node in usable)
         return NODES.passed(f"The job's {wanted} can be placed on {counted(len(usable), 'node')}: {where}.")
@@ -63,7 +63,10 @@ def fit(nodes: Sequence[Object], demand: Demand, scaler: str | Refusal | None) -
         if hindrance := _hindrance(node, demand):
             hindered[hindrance].append(node["metadata"]["name"])
     reasons = [f"{some_of(names)}: {each.words}" for each, names in hindered.items()]
-    message = f"{'Only ' + str(fitting) if fitting else 'None'} of the job's {wanted} can be placed"
+    if fitting:
+        message = f"Only {fitting} of the job's {wanted} can be placed"
+    else:
+        message = f"The job's {wanted} cannot be placed"
     message += f" ({'; '.join(reasons)})." if reasons else "." if nodes else ", as the cluster has no nodes."
     fix = " ".join(_fixes(list(hindered), usable, demand))
     if fitting >= demand.min_pods:
@@ -99,9 +102,17 @@ def room(usable: Sequence[Object], demand: Demand, running: Listing) -> CheckRes
     return ROOM.warning(message, "Wait for other work to end, or raise spec.failurePolicy.startTimeoutSeconds.")
 
 
-def _with_gpus(demand: Demand) -> str:
+def scheduler(pod: Object) -> CheckResult | None:
+    """Say that another scheduler is not checked. Kubernetes keeps no list of those that run."""
+    if (name := pod["spec"].get("schedulerName", "default-scheduler")) == "default-scheduler":
+        return None
+    return NODES.not_checked(f"Nothing shows whether the scheduler {name} runs.", "Try it with --network.")
+
+
+def _described(demand: Demand) -> str:
+    pods, each = (f"{demand.pods} pods", " each") if demand.pods > 1 else ("pod", "")
     count = demand.requests[demand.gpu_resource] // amounts.ONE
-    return f" with {count} {demand.gpu_resource}{' each' if demand.pods > 1 else ''}" if count else ""
+    return f"{pods} with {count} {demand.gpu_resource}{each}" if count else pods
 
 
 def _fixes(hindrances: Sequence[Hindrance], usable: Sequence[Object], demand: Demand) -> Iterator[str]:

@@ -75,7 +75,7 @@ class Check:
     def refused(self, action: str, refusal: Refusal) -> CheckResult:
         """Report that the check could not do `action`, such as "list the nodes"."""
         if refusal.lacks_rights:
-            return self.not_checked(f"You may not {action}.", "Have someone who may run this command.")
+            return self.not_checked(f"You may not {action}.", "Ask someone with that right to run this command.")
         return self.not_checked(f"Could not {action}: {sentence(refusal.message)}", "Run this command again.")
 
 

@@ -46,11 +46,13 @@ def operations_in(target: Path) -> dict[str, str | None]:
     """Try each operation in a new folder, within the innermost part of `target` that exists."""
     parent = next(each for each in (target, *target.parents) if os.path.lexists(each))
     folder = parent / f".qlorajob-doctor-{uuid.uuid4().hex[:8]}"
-    file = folder / "inner" / "file"
+    file = folder / "file"
 
     def create() -> None:
-        file.parent.mkdir(parents=True)
+        folder.mkdir()
         write(file, b"first")
+        if file not in folder.iterdir():
+            raise OSError("the file is not listed")
 
     def create_exclusively() -> None:
         write(folder / "lock", b"first", "xb")
@@ -65,7 +67,7 @@ def operations_in(target: Path) -> dict[str, str | None]:
             "overwrite": error_of(lambda: write(file, b"second")),
             "create exclusively": error_of(create_exclusively),
             "chmod": error_of(lambda: file.chmod(0o644)),
-            "rename": error_of(lambda: file.parent.rename(folder / "renamed")),
+            "rename": error_of(lambda: file.replace(folder / "lock")),
             "delete": error_of(lambda: delete(folder)),
         }
     finally:
@@ -73,8 +75,8 @@ def operations_in(target: Path) -> dict[str, str | None]:
 
 
 def delete(folder: Path) -> None:
-    # A bucket's folders vanish with their last file, so only the files count.
-    for file in [each for each in folder.rglob("*") if each.is_file()]:
+    # Mountpoint for S3 refuses to remove a folder, so only the files count.
+    for file in list(folder.iterdir()):
         file.unlink()
 
 
