@@ -355,3 +355,10 @@ def test_a_command_says_that_its_credentials_are_refused(server, tmp_path):
         2,
         "qlorajob: the cluster does not accept your credentials; sign in again\n",
     )
+
+
+@pytest.mark.parametrize("url", ["https://kubernetes.default:443", "https://Kubernetes.default/", "10.96.0.1:443"])
+def test_each_spelling_of_a_server_gets_the_credentials(server, tokens, proxy, tmp_path, url):
+    """Only the proxy is connected to. A pod's own server is always written with the default port."""
+    cluster = server | {"server": url, "proxy-url": f"http://{proxy.address}"}
+    assert connected(kubeconfigs.single(tmp_path, cluster, {"token": tokens[ADMIN]}), name_of) == ADMIN

@@ -22,9 +22,9 @@ class ApiConnection:
 
     def __init__(self, chosen: ChosenContext) -> None:
         self._cluster, self._user = chosen.cluster, chosen.user
-        url = _server_url(chosen)
-        self.server, self._origin = str(url).rstrip("/"), url.origin()
-        self._proxy = proxies.proxy_for(url, chosen.cluster.proxy_url, os.environ)
+        self._url = _server_url(chosen)
+        self.server = str(self._url).rstrip("/")
+        self._proxy = proxies.proxy_for(self._url, chosen.cluster.proxy_url, os.environ)
         self._login = Login(expires_at=0)
         self._tls = _trusting(chosen.cluster)
         self._renewal: asyncio.Task[None] | None = None
@@ -43,7 +43,7 @@ class ApiConnection:
 
         Callers share one renewal, and it outlives a request that times out, as the user may be signing in by hand.
         """
-        if self._origin.scheme != "https":
+        if self._url.scheme != "https":
             return  # like kubectl, never send credentials in the clear
         if not self._renewal or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
@@ -65,7 +65,7 @@ class ApiConnection:
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
         """Send a request with credentials that have not expired. If they are refused, try once with new ones."""
-        if request.url.origin() != self._origin:
+        if _origin(request.url) != _origin(self._url):
             return await send(request)  # a redirection to another host gets no credentials
         if time.time() >= self._login.expires_at:
             await self.log_in()
@@ -89,6 +89,11 @@ class ApiConnection:
         except aiohttp.ClientHttpProxyError as error:
             # A proxy answers 502 while the server restarts. kopf retries only connection errors.
             raise aiohttp.ClientConnectionError(f"the proxy answered {error.status} {error.message}") from None
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    """Return where a URL leads. yarl's own origin differs by whether the default port is written out."""
+    return url.scheme, url.raw_host, url.port
 
 
 def _server_url(chosen: ChosenContext) -> URL:
