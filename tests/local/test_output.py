@@ -22,7 +22,7 @@ def in_s3(url, bucket=s3.BUCKET):
     return Place(scheme="s3", name=bucket, path=f"a b/{uuid.uuid4()}/", field="output", s3=S3(endpoint=url))
 
 
-@pytest.fixture(params=["volume", "s3", "gs", "az", "cifs", "mountpoint"])
+@pytest.fixture(params=["volume", "s3", "gs", "az", pytest.param("cifs", marks=pytest.mark.long), "mountpoint"])
 def store(request, tmp_path):
     if (kind := request.param) in BUCKET_SCHEMES:
         yield open_store(request.getfixturevalue(f"{kind}_bucket").place("a b/"), tmp_path)

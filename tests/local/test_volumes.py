@@ -3,6 +3,7 @@
 import json
 import shutil
 import uuid
+from types import SimpleNamespace
 
 import pytest
 
@@ -71,6 +72,19 @@ def test_an_operation_that_a_volume_must_have_is_named_with_its_fix(tmp_path, la
         with pytest.raises(Diagnosed, match=words) as raised:
             open_store(Place(scheme="file", path=f"{mount}/out"), tmp_path)
         assert raised.value.reason == "PermissionDenied"
+
+
+def test_a_merged_model_that_the_pods_disk_cannot_hold_is_refused_before_training(tmp_path, monkeypatch):
+    import torch
+
+    from qlorajob_trainer.export import results
+
+    monkeypatch.setattr(results.merge, "Merge", lambda *_: None)
+    loader = SimpleNamespace(stored=SimpleNamespace(skeleton=torch.nn.Linear(2**25, 2**25, device="meta")))
+    facts = {"plan": SimpleNamespace(merge=True), "group": SimpleNamespace(is_leader=True), "scratch": tmp_path}
+    results.require_possible(SimpleNamespace(store=SimpleNamespace(writable_root=tmp_path), **facts), loader, None)
+    with pytest.raises(Diagnosed, match=r"the merged model needs at least 2,147,483,712\.0 MiB of the pod's disk"):
+        results.require_possible(SimpleNamespace(store=SimpleNamespace(writable_root=None), **facts), loader, None)
 
 
 def test_an_epoch_stays_taken_while_its_file_is_being_replaced(tmp_path):

@@ -1,6 +1,7 @@
-"""A stand-in for Google Cloud Storage's XML API, which obstore uses. The emulators on offer speak the JSON API.
+"""A stand-in for Google Cloud Storage's XML API, with the requests that obstore makes.
 
-It follows cloud.google.com/storage/docs/xml-api. That API is also Google's S3 mode, so it serves S3 clients too.
+obstore's Rust core tests itself against a fork of fake-gcs-server, which no package offers. The XML API is also
+Google's S3 mode, so this serves S3 clients too.
 """
 
 import contextlib

@@ -63,6 +63,10 @@ class LesserVolume(mfusepy.Operations):
 
     def unlink(self, path):
         self.at(path, "delete").unlink()
+        for folder in self.at(path).parents if "empty-folders" in self.lacks else ():
+            if folder == self.backing or any(folder.iterdir()):
+                break
+            folder.rmdir()
 
     def rmdir(self, path):
         self.at(path, "delete").rmdir()
@@ -80,4 +84,4 @@ class LesserVolume(mfusepy.Operations):
 if __name__ == "__main__":
     backing, mount, *lacks = sys.argv[1:]
     volume = LesserVolume(Path(backing), set(lacks))
-    mfusepy.FUSE(volume, mount, foreground=True, nothreads=True, hard_remove=True)
+    mfusepy.FUSE(volume, mount, foreground=True, nothreads=True, hard_remove=True, entry_timeout=0, attr_timeout=0)

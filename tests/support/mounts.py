@@ -12,11 +12,11 @@ import pytest
 from tests.support import s3
 from tests.support.cluster import eventually
 
-# What each lacks, by mount.cifs(8) and the semantics documents of gcsfuse and of Mountpoint (with allow-delete).
+# What each kind lacks. Mountpoint is as its doc/SEMANTICS.md describes it, with allow-delete and no allow-overwrite.
 KINDS = {
     "cifs": ("chmod",),
     "gcsfuse": ("rename-folder",),
-    "mountpoint": ("chmod", "rename", "overwrite", "seek"),
+    "mountpoint": ("chmod", "rename", "overwrite", "seek", "empty-folders"),
 }
 
 
@@ -44,7 +44,7 @@ def _mounted(mount, command):
     log = mount.with_name("mount.log")
     with log.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         try:
-            eventually(lambda: process.poll() is not None or mount.is_mount())
+            eventually(lambda: process.poll() is not None or mount.is_mount(), pause=0.05)
             if process.poll() is not None:
                 words = log.read_text().strip()
                 (pytest.skip if "not permitted" in words else pytest.fail)(f"this host cannot mount: {words}")

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError
 
@@ -18,6 +18,8 @@ from qlorajob_trainer.storage import clouds, credentials
 
 _PART_BYTES = 2**23
 _PARTS_AT_ONCE = 8
+
+Answer = TypeVar("Answer")
 
 
 class BucketStore:
@@ -123,7 +125,7 @@ class BucketStore:
                     raise
         return False
 
-    def _unless_absent(self, key: str, ask: Callable[[str], Any]) -> Any:
+    def _unless_absent(self, key: str, ask: Callable[[str], Answer]) -> Answer | None:
         """Return None if there is no such object.
 
         Under a policy for one prefix, S3 answers 403 for an absent key too. A listing tells the two apart, since a
@@ -185,7 +187,10 @@ def _status(error: Exception) -> int | None:
 
 
 def _summary(error: Exception) -> str:
-    """Return obstore's message without its dump, and with only the code of a server's XML, which may quote a token."""
-    words = str(error).partition("\n\nDebug source")[0]
-    code = re.search(r"<Code>(.*?)</Code>", words)
-    return " ".join([*re.split(r"\ufeff?<\??[a-zA-Z]", words)[0].split(), *([code[1]] if code else [])])
+    """Return obstore's message with only the code of a server's XML, and only the network's error of its dump."""
+    words, _, dump = str(error).partition("\n\nDebug source")
+    details = re.findall(r"<Code>(.*?)</Code>", words) or re.findall(r'(?:message|error): "(.*)"', dump)[-1:]
+    if refused := re.search(r"InvalidCertificate\((?:\s*\w+\()*\s*(\w+)", dump):
+        advice = "it must be issued for this host by a trusted authority, and cannot be that authority's own"
+        details = [f"(the server's certificate is refused as {refused[1]}: {advice})"]
+    return " ".join([*re.split(r"\ufeff?<\??[a-zA-Z]", words)[0].split(), *details])

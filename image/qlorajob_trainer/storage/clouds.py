@@ -41,10 +41,12 @@ def _amazon(place: Place) -> Client:
     from botocore import config, exceptions, session
 
     names = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-    own, aws, found = [credentials.variable(place, name) for name in names], session.Session(), {}
+    own, aws = [credentials.variable(place, name) for name in names], session.Session()
+    found: dict[str, str] = {}
 
     def note(request: Any, region_name: str, **_: Any) -> None:
-        found.update(region=region_name, endpoint=request.url.partition("?")[0].rstrip("/"))
+        region = request.context.get("signing", {}).get("region", region_name)  # a redirect changes only the former
+        found.update(region=region, endpoint=request.url.partition("?")[0].rstrip("/"))
 
     def current_keys() -> Any:
         key, secret, token = aws.get_credentials().get_frozen_credentials()[:3]

@@ -43,9 +43,7 @@ def try_volume(root: Path) -> VolumeAbilities:
     try:
         with _needing(root, "write a file", _OWNER_FIX):
             for path in (first, second):
-                with path.open("xb", buffering=0) as file:
-                    file.write(_CONTENT)
-                    os.fsync(file.fileno())
+                _write(path)
         with _needing(root, "list and read what was written", "give the mount's identity the rights to list and read"):
             if first not in folder.iterdir() or first.read_bytes() != _CONTENT:
                 raise OSError(errno.ENOTSUP, "it shows something else")
@@ -56,11 +54,20 @@ def try_volume(root: Path) -> VolumeAbilities:
         with contextlib.suppress(OSError):
             first.replace(second)
             renames = True
+        if not renames:
+            with contextlib.suppress(FileExistsError):  # on Mountpoint a folder goes with its last file
+                _write(root / ".keep")
         with _needing(root, "delete a file", _DELETE_FIX):
             second.unlink()
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     return VolumeAbilities(renames, changes_modes)
+
+
+def _write(path: Path) -> None:
+    with path.open("xb", buffering=0) as file:
+        file.write(_CONTENT)
+        os.fsync(file.fileno())
 
 
 def new_name() -> str:
