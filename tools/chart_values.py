@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from qlorajob.api.base import Input, ObjectName
+from qlorajob.api.defaults import PodGroupKind
 from qlorajob.api.pod import SecurityContext, Toleration
 from qlorajob.api.spec import Nccl
 
@@ -23,6 +24,9 @@ class JobDefaults(Input):
     security_context: SecurityContext | None = None
     tolerations: list[Toleration] = []
     runtime_class_name: str = ""
+    scheduler_name: str = ""
+    pod_groups: dict[str, PodGroupKind] = {}
+    label_avoided_nodes: bool = False
     nccl: Nccl | None = None
     hub_endpoint: Annotated[str, Field(pattern="^(https?://.+)?$")] = ""
 
@@ -30,6 +34,7 @@ class JobDefaults(Input):
 class Policy(Input):
     allowed_images: list[str] = []
     allowed_service_accounts: list[str] = []
+    allowed_runtime_classes: list[str] = []
     allow_ipc_lock: bool
 
 

@@ -26,6 +26,15 @@ jobDefaults:
   tolerations: []
   # The RuntimeClass of pods with GPUs. Set it if NVIDIA's runtime is not the cluster's default.
   runtimeClassName: ""
+  # The scheduler of jobs that do not set spec.pod.schedulerName. If it is empty, Kubernetes' own places them.
+  schedulerName: ""
+  # The schedulers that place a job's pods all or none, and the kind of PodGroup that each reads. See docs/queues.md.
+  podGroups:
+    volcano: volcano
+    scheduler-plugins-scheduler: coscheduling
+  # Keep a job off a faulty node by labelling the node, and not by naming it. Karpenter needs this, as it provisions
+  # nothing for a pod that names nodes. It gives the operator the right to patch nodes.
+  labelAvoidedNodes: false
   # Defaults for the fields of spec.distributed.nccl that a job leaves unset, such as {socketInterface: eth0}.
   nccl: {}
   # The URL of a mirror of the Hugging Face Hub. Jobs get it as HF_ENDPOINT.
@@ -36,6 +45,7 @@ jobDefaults:
 policy:
   allowedImages: ["*"]
   allowedServiceAccounts: ["*"]
+  allowedRuntimeClasses: ["*"]
   # Allow spec.pod.ipcLock, which adds the capability that RDMA needs. Such pods do not pass Pod Security "baseline".
   allowIpcLock: false
 

@@ -52,6 +52,9 @@ data:
     nccl: {}
     allowedImages: ["*"]
     allowedServiceAccounts: ["*"]
+    allowedRuntimeClasses: ["*"]
+    labelAvoidedNodes: false
+    podGroups: {"scheduler-plugins-scheduler":"coscheduling","volcano":"volcano"}
     allowIpcLock: false
 
 ---
@@ -92,6 +95,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.pods
+      name: Pods
+      priority: 1
+      type: integer
     - jsonPath: .status.failure.rank
       name: Rank
       priority: 1
@@ -140,6 +147,28 @@ spec:
                       type: string
                     maxItems: 4
                     type: array
+                  azure:
+                    description: How to reach an `az://` URI.
+                    properties:
+                      account:
+                        description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME`
+                          from the Secret or the pod's variables.
+                        maxLength: 24
+                        pattern: ^[a-z0-9]{3,24}$
+                        type: string
+                      credentialsSecret:
+                        description: |-
+                          A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+                          used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                    type: object
                   columns:
                     description: Column names, where they differ from the usual ones.
                     properties:
@@ -242,6 +271,22 @@ spec:
                     - promptCompletion
                     - text
                     type: string
+                  gcs:
+                    description: How to reach a `gs://` URI.
+                    properties:
+                      credentialsSecret:
+                        description: |-
+                          A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+                          is used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The server's URL. By default it is Google's.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                    type: object
                   ignore:
                     description: |-
                       These columns, and these keys of messages, are left out without a warning. Name one such as `images` or `label`
@@ -307,7 +352,7 @@ spec:
                   uri:
                     description: |-
                       A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
-                      `s3://BUCKET/PATH`, `https://HOST/PATH` or `file:///PATH`.
+                      `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`.
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -317,13 +362,15 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .uri
                   message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION],
-                    s3://BUCKET/PATH, https://HOST/PATH or file:///PATH
-                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|https|file)://'')
+                    s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH, https://HOST/PATH
+                    or file:///PATH
+                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|gs|az|https|file)://'')
                     || !self.uri.contains(''://'')'
               distributed:
                 default: {}
-                description: Sets the number of pods and GPUs, and how they share
-                  the work.
+                description: |-
+                  Sets the number of pods and GPUs, and how they share the work. If it is changed, the job saves a checkpoint and
+                  goes on in the new shape.
                 properties:
                   gpusPerPod:
                     default: 1
@@ -339,6 +386,13 @@ spec:
                     - torchrun
                     - accelerate
                     type: string
+                  minPods:
+                    description: |-
+                      If not all pods can be placed, the job goes on with as few as this, and grows back once there is room. If it is
+                      unset, the job needs all its pods.
+                    maximum: 256
+                    minimum: 1
+                    type: integer
                   nccl:
                     description: Configures NCCL. A field that is unset sets no variable.
                     properties:
@@ -350,6 +404,13 @@ spec:
                         - INFO
                         - TRACE
                         type: string
+                      efa:
+                        description: |-
+                          Each pod with GPUs gets this many of Amazon's EFA devices, and libfabric is told to use them. The image must have
+                          the aws-ofi-nccl plug-in.
+                        maximum: 64
+                        minimum: 0
+                        type: integer
                       infiniband:
                         description: |-
                           `enabled` sets NCCL_NET=IB, so the job fails without InfiniBand. `disabled` sets NCCL_IB_DISABLE, and `auto`
@@ -408,6 +469,9 @@ spec:
                   message: 'needs gpusPerPod: 0, since a pod with GPUs runs one process
                     for each'
                   rule: '!has(self.processesPerPod) || self.gpusPerPod == 0'
+                - fieldPath: .minPods
+                  message: cannot be above pods
+                  rule: '!has(self.minPods) || self.minPods <= self.pods'
               failurePolicy:
                 default: {}
                 description: Says when to retry and when to give up. It can be changed
@@ -420,6 +484,13 @@ spec:
                       checkpoint.
                     maximum: 100
                     minimum: 0
+                    type: integer
+                  placementTimeoutSeconds:
+                    description: |-
+                      Pods that have a node wait this many seconds for the next of the others to get one. Then the job goes on with
+                      fewer pods if it may, or else frees its GPUs and tries again. If it is unset, it is 300, or 60 with `minPods`.
+                    maximum: 604800
+                    minimum: 1
                     type: integer
                   remediate:
                     default: true
@@ -436,8 +507,9 @@ spec:
                     type: integer
                   startTimeoutSeconds:
                     default: 1800
-                    description: An attempt's containers must start within this many
-                      seconds. The model's download does not count.
+                    description: |-
+                      An attempt's containers must start within this many seconds. The model's download does not count. A job that has
+                      run before waits for nodes without a limit, and then has this long to start on them.
                     maximum: 604800
                     minimum: 5
                     type: integer
@@ -504,6 +576,28 @@ spec:
               model:
                 description: Names the model to fine-tune.
                 properties:
+                  azure:
+                    description: How to reach an `az://` URI.
+                    properties:
+                      account:
+                        description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME`
+                          from the Secret or the pod's variables.
+                        maxLength: 24
+                        pattern: ^[a-z0-9]{3,24}$
+                        type: string
+                      credentialsSecret:
+                        description: |-
+                          A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+                          used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                    type: object
                   cache:
                     description: 'Where downloads are kept: `pvc://CLAIM/PATH` or
                       `file:///PATH`. By default they go to the pod''s own disk.'
@@ -523,6 +617,43 @@ spec:
                     maxProperties: 32
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  gcs:
+                    description: How to reach a `gs://` URI.
+                    properties:
+                      credentialsSecret:
+                        description: |-
+                          A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+                          is used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The server's URL. By default it is Google's.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                    type: object
+                  s3:
+                    description: How to reach an `s3://` URI.
+                    properties:
+                      credentialsSecret:
+                        description: A Secret with the keys `AWS_ACCESS_KEY_ID` and
+                          `AWS_SECRET_ACCESS_KEY`. By default the pod's identity is
+                          used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The server's URL. By default it is Amazon's.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                      region:
+                        description: The bucket's region.
+                        maxLength: 64
+                        pattern: ^[-a-zA-Z0-9]+$
+                        type: string
+                    type: object
                   tokenSecret:
                     description: A Hugging Face token, for gated and private models.
                     properties:
@@ -546,8 +677,9 @@ spec:
                       a revision that you have read.
                     type: boolean
                   uri:
-                    description: '`hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too),
-                      `pvc://CLAIM/PATH` or `file:///PATH`.'
+                    description: |-
+                      `hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too), or a folder: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
+                      `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`.
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -556,8 +688,9 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be hf://ORG/NAME[@REVISION], pvc://CLAIM/PATH or file:///PATH
-                  rule: '!has(self.uri) || self.uri.matches(''^(hf|pvc|file)://'')
+                  message: must be hf://ORG/NAME[@REVISION], pvc://CLAIM/PATH, s3://BUCKET/PATH,
+                    gs://BUCKET/PATH, az://CONTAINER/PATH or file:///PATH
+                  rule: '!has(self.uri) || self.uri.matches(''^(hf|pvc|s3|gs|az|file)://'')
                     || !self.uri.contains(''://'')'
                 - fieldPath: .cache
                   message: must be pvc://CLAIM/PATH or file:///PATH
@@ -566,6 +699,44 @@ spec:
                 description: Says where the result is written. The result outlives
                   the job.
                 properties:
+                  azure:
+                    description: How to reach an `az://` URI.
+                    properties:
+                      account:
+                        description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME`
+                          from the Secret or the pod's variables.
+                        maxLength: 24
+                        pattern: ^[a-z0-9]{3,24}$
+                        type: string
+                      credentialsSecret:
+                        description: |-
+                          A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+                          used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                    type: object
+                  gcs:
+                    description: How to reach a `gs://` URI.
+                    properties:
+                      credentialsSecret:
+                        description: |-
+                          A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+                          is used.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                      endpoint:
+                        description: The server's URL. By default it is Google's.
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                    type: object
                   merge:
                     default: false
                     description: 'Also write `merged/`: the unquantised base model
@@ -585,6 +756,44 @@ spec:
                       output.
                     items:
                       properties:
+                        azure:
+                          description: How to reach an `az://` URI.
+                          properties:
+                            account:
+                              description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME`
+                                from the Secret or the pod's variables.
+                              maxLength: 24
+                              pattern: ^[a-z0-9]{3,24}$
+                              type: string
+                            credentialsSecret:
+                              description: |-
+                                A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+                                used.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            endpoint:
+                              description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                          type: object
+                        gcs:
+                          description: How to reach a `gs://` URI.
+                          properties:
+                            credentialsSecret:
+                              description: |-
+                                A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+                                is used.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            endpoint:
+                              description: The server's URL. By default it is Google's.
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                          type: object
                         private:
                           default: true
                           description: Whether a new repository on the hub is private.
@@ -629,8 +838,9 @@ spec:
                           - name
                           type: object
                         uri:
-                          description: '`hf://ORG/NAME` gets the merged model if there
-                            is one, else the adapter. `s3://BUCKET/PATH` gets both.'
+                          description: |-
+                            `hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`, `gs://BUCKET/PATH`
+                            and `az://CONTAINER/PATH` get both.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -639,8 +849,9 @@ spec:
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .uri
-                        message: must be hf://ORG/NAME[@REVISION] or s3://BUCKET/PATH
-                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3)://'')
+                        message: must be hf://ORG/NAME[@REVISION], s3://BUCKET/PATH,
+                          gs://BUCKET/PATH or az://CONTAINER/PATH
+                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3|gs|az)://'')
                           || !self.uri.contains(''://'')'
                     maxItems: 4
                     type: array
@@ -667,8 +878,8 @@ spec:
                     type: object
                   uri:
                     description: |-
-                      A folder for `adapter/`, `checkpoints/` and `report.json`: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH` or
-                      `file:///PATH`.
+                      A folder for `adapter/`, `checkpoints/` and `report.json`: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
+                      `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`.
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -677,11 +888,13 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be pvc://CLAIM/PATH, s3://BUCKET/PATH or file:///PATH
-                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|s3|file)://'')'
+                  message: must be pvc://CLAIM/PATH, s3://BUCKET/PATH, gs://BUCKET/PATH,
+                    az://CONTAINER/PATH or file:///PATH
+                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|s3|gs|az|file)://'')'
               pod:
                 default: {}
-                description: Configures the pods. A change applies from the next attempt.
+                description: Configures the pods. A change applies from the next attempt,
+                  or at once if the pods have not started.
                 properties:
                   affinity:
                     description: |-
@@ -1050,7 +1263,8 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: These annotations are added to each pod.
+                    description: These annotations are added to each pod. Kueue's
+                      topology annotations go here.
                     maxProperties: 32
                     type: object
                   env:
@@ -1210,6 +1424,37 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  resourceClaims:
+                    description: The pods get these devices through dynamic resource
+                      allocation.
+                    items:
+                      properties:
+                        gpus:
+                          description: |-
+                            If true, the claim supplies the `distributed.gpusPerPod` GPUs of each pod, and none are requested from a device
+                            plugin. If it is unset, that holds for an entry named `gpu` or `gpus`.
+                          type: boolean
+                        name:
+                          description: This name tells the entry from the others.
+                          maxLength: 50
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        resourceClaimName:
+                          description: All pods share this ResourceClaim.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                        resourceClaimTemplateName:
+                          description: Each pod gets a claim of its own from this
+                            ResourceClaimTemplate.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
                   resources:
                     description: Sets each pod's resource requests and limits.
                     properties:
@@ -1226,10 +1471,22 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         description: |-
                           Each pod requests this much `cpu`, `memory` and `ephemeral-storage`. If CPU or memory is not given, its request
-                          grows with the number of ranks in the pod.
+                          grows with the number of ranks in the pod. If storage is not given, room for the model's download is requested.
                         maxProperties: 8
                         type: object
                     type: object
+                  runtimeClassName:
+                    description: The pods run under this RuntimeClass. If it is unset,
+                      pods with GPUs get the chart's.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                  schedulerName:
+                    description: This scheduler places the pods. For Volcano and for
+                      coscheduling, the operator adds a PodGroup.
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
                   securityContext:
                     description: Sets the user and the groups that the pods run as.
                     properties:
@@ -1473,8 +1730,9 @@ spec:
                 type: boolean
               training:
                 default: {}
-                description: Sets the length of the run, the batch, the optimizer
-                  and the checkpoints.
+                description: |-
+                  Sets the length of the run, the batch, the optimizer and the checkpoints. Only `microBatchSize` and
+                  `gradientCheckpointing` can be changed later.
                 properties:
                   batchSize:
                     default: 16
@@ -1679,27 +1937,76 @@ spec:
                 under a new name'
               rule: has(self.lora) == has(oldSelf.lora) && (!has(self.lora) || self.lora
                 == oldSelf.lora)
-            - fieldPath: .training
-              message: 'defines the training and cannot change: apply the manifest
-                under a new name'
-              rule: has(self.training) == has(oldSelf.training) && (!has(self.training)
-                || self.training == oldSelf.training)
-            - fieldPath: .distributed
-              message: 'defines the training and cannot change: apply the manifest
-                under a new name'
-              rule: has(self.distributed) == has(oldSelf.distributed) && (!has(self.distributed)
-                || self.distributed == oldSelf.distributed)
             - fieldPath: .script
               message: 'defines the training and cannot change: apply the manifest
                 under a new name'
               rule: has(self.script) == has(oldSelf.script) && (!has(self.script)
                 || self.script == oldSelf.script)
+            - fieldPath: .training
+              message: 'defines the training and cannot change: apply the manifest
+                under a new name'
+              rule: has(self.training.epochs) == has(oldSelf.training.epochs) && (!has(self.training.epochs)
+                || self.training.epochs == oldSelf.training.epochs) && has(self.training.maxSteps)
+                == has(oldSelf.training.maxSteps) && (!has(self.training.maxSteps)
+                || self.training.maxSteps == oldSelf.training.maxSteps) && has(self.training.batchSize)
+                == has(oldSelf.training.batchSize) && (!has(self.training.batchSize)
+                || self.training.batchSize == oldSelf.training.batchSize) && has(self.training.learningRate)
+                == has(oldSelf.training.learningRate) && (!has(self.training.learningRate)
+                || self.training.learningRate == oldSelf.training.learningRate) &&
+                has(self.training.schedule) == has(oldSelf.training.schedule) && (!has(self.training.schedule)
+                || self.training.schedule == oldSelf.training.schedule) && has(self.training.warmupRatio)
+                == has(oldSelf.training.warmupRatio) && (!has(self.training.warmupRatio)
+                || self.training.warmupRatio == oldSelf.training.warmupRatio) && has(self.training.warmupSteps)
+                == has(oldSelf.training.warmupSteps) && (!has(self.training.warmupSteps)
+                || self.training.warmupSteps == oldSelf.training.warmupSteps) && has(self.training.optimizer)
+                == has(oldSelf.training.optimizer) && (!has(self.training.optimizer)
+                || self.training.optimizer == oldSelf.training.optimizer) && has(self.training.weightDecay)
+                == has(oldSelf.training.weightDecay) && (!has(self.training.weightDecay)
+                || self.training.weightDecay == oldSelf.training.weightDecay) && has(self.training.maxGradNorm)
+                == has(oldSelf.training.maxGradNorm) && (!has(self.training.maxGradNorm)
+                || self.training.maxGradNorm == oldSelf.training.maxGradNorm) && has(self.training.maxLength)
+                == has(oldSelf.training.maxLength) && (!has(self.training.maxLength)
+                || self.training.maxLength == oldSelf.training.maxLength) && has(self.training.precision)
+                == has(oldSelf.training.precision) && (!has(self.training.precision)
+                || self.training.precision == oldSelf.training.precision) && has(self.training.compile)
+                == has(oldSelf.training.compile) && (!has(self.training.compile) ||
+                self.training.compile == oldSelf.training.compile) && has(self.training.checkpointEverySteps)
+                == has(oldSelf.training.checkpointEverySteps) && (!has(self.training.checkpointEverySteps)
+                || self.training.checkpointEverySteps == oldSelf.training.checkpointEverySteps)
+                && has(self.training.checkpointEverySeconds) == has(oldSelf.training.checkpointEverySeconds)
+                && (!has(self.training.checkpointEverySeconds) || self.training.checkpointEverySeconds
+                == oldSelf.training.checkpointEverySeconds) && has(self.training.keepCheckpoints)
+                == has(oldSelf.training.keepCheckpoints) && (!has(self.training.keepCheckpoints)
+                || self.training.keepCheckpoints == oldSelf.training.keepCheckpoints)
+                && has(self.training.reportTo) == has(oldSelf.training.reportTo) &&
+                (!has(self.training.reportTo) || self.training.reportTo == oldSelf.training.reportTo)
+                && has(self.training.seed) == has(oldSelf.training.seed) && (!has(self.training.seed)
+                || self.training.seed == oldSelf.training.seed)
           status:
             default: {}
             properties:
               activeSeconds:
                 description: The time of the attempts that have ended, for `activeDeadlineSeconds`.
                 type: integer
+              applied:
+                description: The changeable settings that the current attempt began
+                  with. The operator tells an edit by them.
+                properties:
+                  podHash:
+                    description: A hash of `pod`.
+                    type: string
+                  pods:
+                    description: The number of pods that the spec asked for.
+                    type: integer
+                  trainingHash:
+                    description: A hash of the micro-batch, the checkpointing and
+                      the rest of `distributed`.
+                    type: string
+                required:
+                - pods
+                - trainingHash
+                - podHash
+                type: object
               attempt:
                 description: The current attempt's number.
                 type: integer
@@ -1783,6 +2090,9 @@ spec:
                       description: The checkpoint that it resumed from, or 0. It is
                         absent for a script, in set-up, and if it only exports.
                       type: integer
+                    gpusPerPod:
+                      description: How many GPUs each of them has.
+                      type: integer
                     lastStep:
                       description: The last step that it reported.
                       type: integer
@@ -1799,16 +2109,33 @@ spec:
                     number:
                       description: The attempt's number, counted from 1.
                       type: integer
+                    placedTime:
+                      description: When the last of those got its node.
+                      format: date-time
+                      type: string
+                    pods:
+                      description: How many pods it has.
+                      type: integer
+                    podsPlaced:
+                      description: How many of them have got a node.
+                      type: integer
                     podsSeen:
                       description: The indexes of the pods that have existed, until
                         it ends. One that goes missing was taken away.
                       items:
                         type: integer
                       type: array
+                    preemptions:
+                      description: How often Kueue has sent it back to the queue.
+                        Its steps and times are those since it was last admitted.
+                      type: integer
                     queued:
                       description: Whether the attempt is waiting for Kueue to admit
                         it.
                       type: boolean
+                    ranksPerPod:
+                      description: How many ranks each of them runs.
+                      type: integer
                     remedy:
                       description: What was changed for the next attempt.
                       type: string
@@ -1826,6 +2153,9 @@ spec:
                       enum:
                       - Suspended
                       - DeadlineExceeded
+                      - Edited
+                      - Shrunk
+                      - Grown
                       type: string
                     straggler:
                       description: The last rank that was found to hold the others
@@ -1848,6 +2178,11 @@ spec:
                       - rank
                       - slowdown
                       type: object
+                    trainingTime:
+                      description: When it was first seen to have made a step. For
+                        a script, this is when its pods ran.
+                      format: date-time
+                      type: string
                     uncheckpointedLayers:
                       description: How many layers kept their activations in the largest
                         micro-batch.
@@ -1900,6 +2235,10 @@ spec:
                   - CheckpointingCorrected
                   type: string
                 type: array
+              downloadBytes:
+                description: The size of the model's download, which later attempts
+                  request as ephemeral storage.
+                type: integer
               failure:
                 description: Why the job failed.
                 properties:
@@ -1964,6 +2303,14 @@ spec:
                 - message
                 - fix
                 type: object
+              fewestPods:
+                description: The fewest pods whose memory holds the model, where that
+                  is known to be more than one.
+                type: integer
+              hasRun:
+                description: Whether an earlier attempt has run. Such a job waits
+                  for nodes without a time limit.
+                type: boolean
               images:
                 description: The images, which are pinned at the first attempt so
                   that a chart upgrade cannot alter a retry.
@@ -2013,6 +2360,12 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
+              pods:
+                description: How many pods the job trains with.
+                type: integer
+              podsReason:
+                description: Why it has that many, in a sentence.
+                type: string
               progress:
                 description: How far the training is.
                 properties:
@@ -2038,13 +2391,17 @@ spec:
               reason:
                 description: Why the job is waiting, restarting or failed.
                 type: string
+              rejectedEdit:
+                description: What is wrong with the last edit of the spec. The attempt
+                  that is under way goes on without it.
+                type: string
               remedies:
                 description: What the operator has changed to cure earlier attempts'
                   failures.
                 properties:
                   avoidedNodes:
-                    description: The nodes that the pods avoid because they have a
-                      bad GPU.
+                    description: The nodes that the pods avoid, because they have
+                      a bad GPU or keep failing to start them.
                     items:
                       type: string
                     type: array
@@ -2150,6 +2507,7 @@ rules:
   - {apiGroups: [qlorajob.dev], resources: [qlorajobs/status, qlorajobs/finalizers], verbs: [update]}
   - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [configmaps, services], verbs: [get, create, delete]}
+  - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [get, create, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list, create]}
@@ -2266,7 +2624,7 @@ spec:
         app.kubernetes.io/instance: "qlorajob"
         app.kubernetes.io/version: "0.1.0"
       annotations:
-        checksum/defaults: "9bd024c677cac01649eb27567854c1b2dec1bbb7f70828cfd4f4b720f694b320"
+        checksum/defaults: "df811803d4b9a08f0655cfd73a7a137fc61f3d749624d45ceeb80c10deff3cd9"
     spec:
       serviceAccountName: qlorajob
       securityContext:

@@ -89,6 +89,27 @@ def test_an_operator_for_named_namespaces_has_no_rights_elsewhere(api):
     api.kubectl("delete", "qlj", "--all", "--all-namespaces")
 
 
+def test_an_operator_that_may_label_nodes_marks_those_that_a_job_avoids(api, tmp_path):
+    api.helm("install", "labels", CHART, "-n", "qlorajob", "--set=crd.install=false,jobDefaults.labelAvoidedNodes=true")
+    (defaults := tmp_path / "defaults.yaml").write_text(
+        api.get("configmap", "labels-qlorajob", namespace="qlorajob")["data"]["defaults.yaml"]
+    )
+    api.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "faulty"}}, manifest("avoiding"))
+    remedies = '{"status": {"remedies": {"avoidedNodes": ["gone", "faulty"]}}}'
+    api.kubectl("patch", "qlj", "avoiding", "--subresource=status", "--type=merge", "-p", remedies)
+    with api.operator_process(f"--defaults={defaults}", account="labels-qlorajob"):
+        (job,) = eventually(lambda: api.children("jobs", "avoiding"))
+    (label,) = api.get("node", "faulty")["metadata"]["labels"]
+    api.kubectl("delete", "qlj/avoiding", "node/faulty")
+    api.helm("uninstall", "labels", "-n", "qlorajob")
+    required = job["spec"]["template"]["spec"]["affinity"]["nodeAffinity"][
+        "requiredDuringSchedulingIgnoredDuringExecution"
+    ]
+    assert required["nodeSelectorTerms"] == [{"matchExpressions": [{"key": label, "operator": "DoesNotExist"}]}]
+    account = "--as=system:serviceaccount:qlorajob:qlorajob"
+    assert api.kubectl("auth", "can-i", "patch", "nodes", account, check=False).stdout.strip() == "no"
+
+
 def test_uninstalling_keeps_the_jobs(api):
     api.apply(manifest("kept", suspend=True))
     api.helm("uninstall", "qlorajob", "-n", "qlorajob")

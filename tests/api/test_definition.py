@@ -42,6 +42,21 @@ def test_the_training_is_immutable_and_the_rest_is_not(api):
     api.kubectl("delete", "qlj", "fixed")
 
 
+def test_only_what_leaves_the_result_alone_can_be_edited(api):
+    api.apply(manifest("shaped", training={"maxSteps": 9}, suspend=True))
+
+    def refusal(**spec):
+        patch = json.dumps({"spec": spec})
+        return api.kubectl("patch", "qlj", "shaped", "--type=merge", "-p", patch, check=False).stderr
+
+    assert refusal(distributed={"pods": 4, "minPods": 2, "strategy": "fsdp"}) == ""
+    assert refusal(training={"microBatchSize": 2, "gradientCheckpointing": "never"}) == ""
+    assert "cannot be above pods" in refusal(distributed={"pods": 1})
+    for change in ({"batchSize": 8}, {"maxSteps": None}, {"warmupSteps": 1}, {"reportTo": ["wandb"]}, None):
+        assert "under a new name" in refusal(training=change)
+    api.kubectl("delete", "qlj", "shaped")
+
+
 def test_a_templates_arguments_are_stored_whole_and_cannot_change(api):
     arguments = {"enable_thinking": False, "reasoning_effort": "low", "builtin_tools": ["python"], "budget": {"a": 1}}
     stored = json.loads(api.apply(manifest("args", model={"chatTemplateArgs": arguments}), flags=("-o", "json")).stdout)

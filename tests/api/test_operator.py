@@ -68,20 +68,6 @@ def test_the_operator_cannot_read_secrets(api):
     assert asked.stdout.strip() == "no"
 
 
-def test_kueue_owns_the_jobs_suspension_and_a_preempted_job_is_replaced(api):
-    """The test plays Kueue's part, which is to write `suspend`."""
-    job = manifest("queued")
-    job["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "gpus"}
-    api.apply(job)
-    assert api.status_once("queued", lambda status: status.get("reason") == "Queued")["phase"] == "Suspended"
-    api.kubectl("patch", "job", "queued-1", "-p", '{"spec": {"suspend": false}}')
-    api.status_once("queued", lambda status: status["attempts"][0]["podsSeen"])
-    api.kubectl("patch", "job", "queued-1", "-p", '{"spec": {"suspend": true}}')
-    status = api.status_once("queued", lambda status: (status["attempt"], status.get("reason")) == (2, "Queued"))
-    assert status["attempts"][0]["failure"]["reason"] in ("Preempted", "Evicted")
-    assert [child["metadata"]["name"] for child in api.children("jobs", "queued")] == ["queued-2"]
-
-
 def test_a_job_past_its_time_limit_fails_and_is_cleaned_up(api):
     api.apply(manifest("late", activeDeadlineSeconds=3, ttlSecondsAfterFinished=1))
     assert api.finished("late")["reason"] == "DeadlineExceeded"

@@ -28,3 +28,9 @@ await() { # COMMAND...
     sleep 0.3
   done
 }
+
+await_node() { # NODE. Its GPUs are advertised and scheduled, but no device is behind them.
+  await "$STATE/run" kubectl wait --for condition=Ready "node/$1" --timeout 5s
+  "$STATE/run" kubectl patch node "$1" --subresource status \
+    --patch "{\"status\": {\"capacity\": {\"nvidia.com/gpu\": \"${GPUS:-4}\"}}}" >/dev/null
+}

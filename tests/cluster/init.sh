@@ -33,6 +33,20 @@ END
   start coredns coredns -conf Corefile
 }
 
+keep_node_up() { # N. Boots the node, and does so again after power.sh has switched it off and on.
+  local name=node$1 pid
+  while true; do
+    while [ -e "$name/off" ]; do sleep 0.3; done
+    start "$name" unshare --net --mount --uts "$HERE/node.sh" "$1"
+    pid=$!
+    await rm "$name/booting"
+    ip link add "$name" master lan up type veth peer name eth0 netns $pid
+    wait $pid || true
+    ip link delete "$name" || true
+    [ -e "$name/off" ] || break
+  done
+}
+
 shield_host_sysctls
 echo "nameserver $BRIDGE_ADDRESS" >resolv.conf
 mount --bind resolv.conf /etc/resolv.conf
@@ -45,9 +59,6 @@ start_control_plane
 start_dns
 for i in $(seq "$NODES"); do
   ip route add "10.244.$i.0/24" via "$(node_address "$i")"
-  start "node$i" unshare --net --mount --uts "$HERE/node.sh" "$i"
-  node_pid=$!
-  await test -d "node$i"
-  ip link add "node$i" master lan up type veth peer name eth0 netns $node_pid
+  keep_node_up "$i" &
 done
 wait

@@ -5,10 +5,11 @@ source "$(dirname "$0")/common.sh"
 source "$HERE/cgroups.sh"
 NUMBER=$1 NAME=node$1 ADDRESS=$(node_address "$1")
 
-if [ ! -d "$NAME" ]; then # A cgroup namespace is rooted where its creator stands, so move first.
+if [ -z "${IN_OWN_CGROUP:-}" ]; then # A cgroup namespace is rooted where its creator stands, so move first.
   mkdir -p "$NAME"/{lib,log,cni}
   join_cgroups "$NAME"
-  exec unshare --cgroup "$0" "$NUMBER"
+  touch "$NAME/booting"
+  IN_OWN_CGROUP=1 exec unshare --cgroup "$0" "$NUMBER"
 fi
 
 cd "$NAME"
@@ -17,6 +18,11 @@ mount_cgroups
 mount --bind lib /var/lib
 mount --bind log /var/log
 mount -t tmpfs tmpfs /run
+THRESHOLDS="memory.available: 100Mi"
+if [ -s disk-size ]; then
+  mount --mkdir -t tmpfs -o "size=$(<disk-size)" tmpfs /var/lib/kubelet
+  THRESHOLDS+=", nodefs.available: 20%"
+fi
 mount --make-rshared /
 
 await ip link set eth0 up
@@ -54,7 +60,7 @@ protectKernelDefaults: true # fail rather than write a sysctl
 oomScoreAdj: $(</proc/self/oom_score_adj)
 volumePluginDir: /var/lib/flex
 imageGCHighThresholdPercent: 100 # images cannot be pulled again
-evictionHard: {memory.available: 100Mi}
+evictionHard: {$THRESHOLDS}
 END
 
 # containerd keeps its usual socket in the node's own /run: a socket's path holds too few bytes for a deep checkout.

@@ -78,10 +78,5 @@ else
 fi
 
 await ./run kubectl get serviceaccount default
-for i in $(seq "$NODES"); do
-  await ./run kubectl wait --for condition=Ready "node/node$i" --timeout 5s
-  # Advertised and scheduled, but no device is behind it.
-  ./run kubectl patch node "node$i" --subresource status \
-    --patch "{\"status\": {\"capacity\": {\"nvidia.com/gpu\": \"${GPUS:-4}\"}}}" >/dev/null
-done
+for i in $(seq "$NODES"); do await_node "node$i"; done
 echo "The cluster is up after ${SECONDS}s."

@@ -6,9 +6,8 @@ import shutil
 import pytest
 
 from tests.support import jobs, models, s3
+from tests.support.trainings import STEPS, apart, assert_no_step_repeated, once_training, outcomes
 
-STEPS = {"epochs": None, "maxSteps": 300, "batchSize": 8, "learningRate": 0.001}
-APART = {"labelSelector": {"matchLabels": {"qlorajob.dev/job": "tried"}}, "topologyKey": "kubernetes.io/hostname"}
 KILL_THE_RANK = "for p in /proc/[0-9]*; do grep -qaz ^RANK= $p/environ && kill -SEGV ${p#/proc/}; done; true"
 # Kills its process once half of the second checkpoint is written.
 DIE_WHILE_SAVING = """
@@ -20,29 +19,6 @@ def hook(event, arguments):
             os.kill(os.getpid(), 11)
 sys.addaudithook(hook)
 """
-
-
-def once_training(cluster, name, attempt):
-    """Returns the attempt's pods."""
-
-    def is_training(status):
-        last = status.get("attempts", [{}])[-1]
-        return last.get("number") == attempt and last.get("lastStep", 0) > last.get("fromStep", 0)
-
-    cluster.status_once(name, is_training, seconds=400)
-    return [
-        pod
-        for pod in cluster.children("pods", name)
-        if pod["metadata"]["labels"]["qlorajob.dev/attempt"] == str(attempt)
-    ]
-
-
-def outcomes(status):
-    return [each.get("stoppedFor") or each.get("failure", {}).get("reason") for each in status["attempts"]]
-
-
-def assert_no_step_repeated(earlier, later):
-    assert later["fromStep"] >= max(earlier["lastStep"], 1)
 
 
 def test_an_eviction_and_a_suspension_cost_no_step(cluster, training, undisturbed):
@@ -66,7 +42,7 @@ def test_an_eviction_and_a_suspension_cost_no_step(cluster, training, undisturbe
 @pytest.mark.timeout(900)
 def test_one_job_survives_an_eviction_a_killed_rank_a_suspension_and_a_lost_node(cluster, training, undisturbed):
     steps = STEPS | {"maxSteps": 700, "learningRate": 0.0003}
-    spread = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": APART}]}
+    spread = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": apart("tried")}]}
     job = training(
         "tried",
         training=steps | {"microBatchSize": 1, "checkpointEverySteps": 10},

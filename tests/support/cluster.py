@@ -130,6 +130,56 @@ class Cluster:
         eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}})
         self.kubectl("create", "--raw", f"/api/v1/namespaces/default/pods/{pod}/eviction", "-f", "-", stdin=eviction)
 
+    def spare_node(self):
+        """The node that the operator is not on."""
+        (name,) = {"node1", "node2"} - {self.get("pods", namespace="qlorajob")["items"][0]["spec"]["nodeName"]}
+        return name
+
+    @contextlib.contextmanager
+    def switched_off(self, node, then_disk_size=""):
+        subprocess.run([SCRIPTS / "power.sh", self.state, node, "off"], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run([SCRIPTS / "power.sh", self.state, node, "on", then_disk_size], check=True)
+
+    def reboot(self, node, disk_size=""):
+        with self.switched_off(node, disk_size):
+            pass
+
+    @contextlib.contextmanager
+    def mutating(self, probe, expression):
+        """Have the API server change new objects that are labelled like `probe`, as a webhook would."""
+        version, name = "admissionregistration.k8s.io/v1beta1", probe["metadata"]["name"]
+        rule = {"apiGroups": ["*"], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        selected = {
+            "resourceRules": [rule | {"resources": [f"{probe['kind'].lower()}s"]}],
+            "objectSelector": {"matchLabels": probe["metadata"]["labels"]},
+        }
+        mutation = {"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}
+        specs = {
+            "MutatingAdmissionPolicy": {
+                "matchConstraints": selected,
+                "mutations": [mutation],
+                "reinvocationPolicy": "Never",
+            },
+            "MutatingAdmissionPolicyBinding": {"policyName": name},
+        }
+
+        def admitted():
+            done = self.apply(probe, flags=("--dry-run=server", "-o", "json"))
+            return json.loads(done.stdout)["spec"].keys(), done.stdout.count('"image"')
+
+        before = admitted()
+        self.apply(
+            *({"apiVersion": version, "kind": k, "metadata": {"name": name}, "spec": v} for k, v in specs.items())
+        )
+        try:
+            eventually(lambda: admitted() != before)
+            yield
+        finally:
+            self.kubectl("delete", ",".join(specs), name)
+
     def requests_served(self):
         """The API server's own counts, by verb, resource and subresource."""
         counts = collections.Counter()

@@ -5,9 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.status import Status
+from qlorajob.diagnosis.kubelet import Note
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle.decide import decide
+from qlorajob.lifecycle.launching import cluster_objects
 from qlorajob.lifecycle.model import Gang, Observed
+from qlorajob.planning.validation import validate
 from tests.support import logs
 from tests.support.jobs import manifest, merged
 
@@ -24,9 +27,9 @@ class Job:
         self.defaults = ClusterDefaults()
         self.first = self.see(gang=None)
 
-    def see(self, *pods, after=1, gang=Gang(), warnings=(), kept=()):  # noqa: B008
+    def see(self, *pods, after=1, gang=Gang(), warnings=(), kept=(), placeholders=None):  # noqa: B008
         self.now += timedelta(seconds=after)
-        observed = Observed(gang, list(pods), list(warnings), list(kept))
+        observed = Observed(gang, list(pods), list(warnings), list(kept), placeholders)
         decision = decide(self.manifest, self.status, observed, self.defaults, self.now)
         self.status = decision.status
         return decision.actions
@@ -36,6 +39,19 @@ class Job:
         self.see(*pods)
         return self.see(*pods, after=600)
 
+    def edit(self, **spec):
+        self.manifest["spec"] = merged(self.manifest["spec"], spec)
+
+    @property
+    def objects(self):
+        """Those of the current attempt, by kind."""
+        made = cluster_objects(validate(self.manifest, self.status), self.status.attempt, self.defaults)
+        return {item["kind"]: item for item in made}
+
+    @property
+    def pod_spec(self):
+        return self.objects["Job"]["spec"]["template"]["spec"]
+
     @property
     def conditions(self):
         return {condition.type for condition in self.status.conditions if condition.status == "True"}
@@ -43,6 +59,10 @@ class Job:
 
 def running(index, lines=(), **fields):
     return Pod(f"pod{index}", index, phase="Running", started=True, log=logs.read(lines), **fields)
+
+
+def unplaced(index, message="0/2 nodes are available: 2 Insufficient nvidia.com/gpu."):
+    return Pod(f"pod{index}", index, waiting=Note("Unschedulable", message))
 
 
 def ended(index, lines=(), code=1, **fields):

@@ -94,6 +94,7 @@ POD_STATES = [
     ("NodeLost", {}, {**RUNNING, "conditions": [condition("ContainersReady"), condition("Ready", "False")]}),
     ("DiskFull", {}, evicted("Pod ephemeral local storage usage exceeds the total limit of containers 1Gi.")),
     ("HostOutOfMemory", {}, evicted("The node was low on resource: memory. Container trainer was using 9Gi")),
+    ("NodeRefusedPod", {}, {"phase": "Failed", "reason": "TopologyAffinityError"}),
     ("SharedMemoryExhausted", {}, evicted('Usage of EmptyDir volume "shm" exceeds the limit "2Gi".')),
 ]
 OBSTACLES = [
@@ -103,11 +104,20 @@ OBSTACLES = [
     ("VolumeUnavailable", "FailedAttachVolume", "Multi-Attach error for volume"),
     ("ConfigMissing", "FailedMount", 'configmap "code" not found'),
     ("PodRejected", "FailedCreate", "violates PodSecurity"),
+    ("SandboxFailed", "FailedCreatePodSandBox", "failed to assign an IP address to container"),
+    ("ContainerStartFailed", "CreateContainerError", "context deadline exceeded"),
+    ("ContainerStartFailed", "FailedPrepareDynamicResources", "driver gpu.example.com is not registered"),
     (None, "FailedMount", "failed to sync configmap cache: timed out waiting for the condition"),
 ]
 WITH_CASES = [each for cause in causes().values() for each in (cause, *cause.cases.values())]
-ONLY_FROM_KUBERNETES = {"DeadlineExceeded", "Evicted", "ImagePullFailed", "PodRejected", "Preempted", "Unschedulable"}
-TESTED_IN_TEST_DECIDE = {"InvalidSpec", "RankStalled", "DeadlineExceeded", "Unknown"}
+ONLY_FROM_KUBERNETES = {
+    *("DeadlineExceeded", "Evicted", "ImagePullFailed", "PodRejected", "Preempted", "Unschedulable"),
+    *("NodeRefusedPod", "SandboxFailed", "InitContainerFailed", "ContainerStartFailed"),
+}
+TESTED_WITH_DECIDE = {
+    *("InvalidSpec", "RankStalled", "DeadlineExceeded", "Unknown"),
+    *("InitContainerFailed", "QueueUnsupported", "Dequeued"),
+}
 
 
 @pytest.mark.parametrize(("reason", "message"), EXCEPTIONS)
@@ -133,7 +143,7 @@ def test_by_what_keeps_a_pod_from_starting(reason, kubernetes_reason, message):
 
 def test_every_cause_has_a_case():
     cases = {case[0] for case in (*EXCEPTIONS, *FRAMES, *POD_STATES, *OBSTACLES)} - {None}
-    assert cases | TESTED_IN_TEST_DECIDE == set(causes()) >= set(Reason)
+    assert cases | TESTED_WITH_DECIDE == set(causes()) >= set(Reason)
 
 
 def test_every_rule_names_a_real_cause_manner_and_phase():

@@ -1,4 +1,4 @@
-"""Remedies, suspension, queues, time limits and clean-up, as `decide` sees them."""
+"""Remedies, suspension, time limits and clean-up, as `decide` sees them."""
 
 import json
 
@@ -8,9 +8,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.plan import Plan
 from qlorajob.diagnosis.pods import Note, Pod
 from qlorajob.lifecycle import events
-from qlorajob.lifecycle.launching import cluster_objects
-from qlorajob.lifecycle.model import DeleteAttempt, DeletePod, Gang, StartAttempt, StopPod
-from qlorajob.planning.validation import validate
+from qlorajob.lifecycle.model import DeleteAttempt, DeletePod, StartAttempt, StopPod
 from qlorajob.sizing import fitting, memory
 from qlorajob.sizing.shape import ModelShape
 from tests.support import logs
@@ -21,12 +19,10 @@ OUT_OF_MEMORY = progress(0, fromStep=0) + logs.crashed(logs.OUT_OF_MEMORY, 1)
 BAD_GPU = logs.crashed("RuntimeError: CUDA error: uncorrectable ECC error encountered", 1)
 NO_GPU = logs.crashed("RuntimeError: No CUDA GPUs are available", 1)
 FULL_SHM = logs.crashed("RuntimeError: unable to write to file </dev/shm/torch_1>: No space left on device", 1)
-IN_QUEUE = Gang(may_create_pods=True, in_queue=True, suspended=True)
 
 
 def next_attempt(job):
-    config, _, batch_job = cluster_objects(validate(job.manifest, job.status), job.status.attempt, job.defaults)
-    return json.loads(config["data"]["plan.json"]), batch_job["spec"]["template"]["spec"]
+    return json.loads(job.objects["ConfigMap"]["data"]["plan.json"]), job.pod_spec
 
 
 def test_out_of_memory_halves_the_micro_batch_then_checkpoints_then_fails():
@@ -112,9 +108,9 @@ def test_a_bad_node_is_avoided_in_every_term_and_is_the_cause_if_no_other_has_ro
     job = Job(pod={"affinity": {"nodeAffinity": {required: {"nodeSelectorTerms": terms}}}})
     pods = ended(0, logs.crashed(logs.PEER_LOST), node="good"), ended(1, BAD_GPU, node="bad")
     assert job.see(*pods) + job.see(*pods, after=5) == [StartAttempt(2)]
-    elsewhere = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["bad"]}]}
+    elsewhere = {"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["bad"]}
     assert next_attempt(job)[1]["affinity"]["nodeAffinity"][required]["nodeSelectorTerms"] == [
-        t | elsewhere for t in terms
+        {"matchExpressions": [*term["matchExpressions"], elsewhere]} for term in terms
     ]
     job.see(Pod("pod0", 0, waiting=Note("Unschedulable")), after=1800)
     assert (job.status.phase, job.status.failure.reason, job.status.failure.node) == (
@@ -156,17 +152,6 @@ def test_a_job_that_is_suspended_from_the_start_makes_nothing_and_holds_no_sync(
     job = Job(suspend=True)
     assert (job.first, job.status.phase, job.conditions) == ([], "Suspended", {"Suspended"})
     assert "Ready" not in [condition.type for condition in job.status.conditions]
-
-
-def test_time_in_a_queue_counts_against_no_limit_and_preemption_replaces_the_job():
-    job = Job(activeDeadlineSeconds=100)
-    job.see(gang=IN_QUEUE)
-    job.see(gang=IN_QUEUE, after=9000)
-    assert (job.status.phase, job.status.reason, job.conditions) == ("Suspended", "Queued", {"Suspended"})
-    assert job.see(gang=Gang(may_create_pods=True, in_queue=True), after=9000) == []
-    job.see(running(0), running(1))
-    assert (job.see(gang=IN_QUEUE), job.status.reason) == ([DeleteAttempt(1)], "Preempted")
-    assert job.see(gang=None, after=5) == [StartAttempt(2)]
 
 
 def test_the_time_limit_spans_attempts_and_lets_the_pods_save():

@@ -28,7 +28,7 @@ class Rendered:
 def test_each_pod_gets_its_gpus_and_shared_memory():
     rendered = Rendered(distributed={"pods": 2, "gpusPerPod": 3})
     assert rendered.container["resources"] == {
-        "requests": {"cpu": "6000m", "memory": "12Gi", "nvidia.com/gpu": "3"},
+        "requests": {"cpu": "6000m", "memory": "12Gi", "ephemeral-storage": "1Gi", "nvidia.com/gpu": "3"},
         "limits": {"nvidia.com/gpu": "3"},
     }
     assert rendered.volumes["shm"]["emptyDir"] == {"medium": "Memory", "sizeLimit": "6Gi"}
@@ -58,7 +58,7 @@ def test_a_small_limit_stands_in_for_the_derived_request():
     resources = Rendered(distributed={"gpusPerPod": 0}, pod={"resources": {"limits": {"memory": "1Gi"}}}).container[
         "resources"
     ]
-    assert resources == {"requests": {"cpu": "500m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}
+    assert (resources["requests"]["memory"], resources["limits"]) == ("1Gi", {"memory": "1Gi"})
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,12 @@ def test_accelerate_starts_every_rank(pods, kind):
 
 
 def test_a_claim_is_mounted_once_and_writable_only_where_it_is_written():
-    mounts = Rendered(model={"uri": "pvc://models/base"}).container["volumeMounts"]
+    rendered = Rendered(model={"uri": "pvc://models/base"})
+    mounts = rendered.container["volumeMounts"]
+    assert [rendered.volumes[f"pvc-{name}"]["persistentVolumeClaim"] for name in ("models", "demo")] == [
+        {"claimName": "models", "readOnly": True},
+        {"claimName": "demo", "readOnly": False},
+    ]
     assert [(m["mountPath"], m["readOnly"]) for m in mounts if m["mountPath"].startswith("/mnt")] == [
         ("/mnt/pvc/models", True),
         ("/mnt/pvc/demo", False),

@@ -37,6 +37,10 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    - name: Pods
+      type: integer
+      jsonPath: .status.pods
+      priority: 1
     - name: Rank
       type: integer
       jsonPath: .status.failure.rank
@@ -67,7 +71,9 @@ spec:
               model:
                 properties:
                   uri:
-                    description: '`hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too), `pvc://CLAIM/PATH` or `file:///PATH`.'
+                    description: '`hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too), or a folder: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
+
+                      `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`.'
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -111,13 +117,74 @@ spec:
                     default: false
                     description: Run the Python code in the model's repository. Pin a revision that you have read.
                     type: boolean
+                  s3:
+                    properties:
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The server's URL. By default it is Amazon's.
+                      region:
+                        maxLength: 64
+                        pattern: ^[-a-zA-Z0-9]+$
+                        type: string
+                        description: The bucket's region.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default the
+                          pod's identity is used.
+                    type: object
+                    description: How to reach an `s3://` URI.
+                  gcs:
+                    properties:
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The server's URL. By default it is Google's.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: 'A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account''s JSON key.
+                          By default the pod''s identity
+
+                          is used.'
+                    type: object
+                    description: How to reach a `gs://` URI.
+                  azure:
+                    properties:
+                      account:
+                        maxLength: 24
+                        pattern: ^[a-z0-9]{3,24}$
+                        type: string
+                        description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret or
+                          the pod's variables.
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: 'A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default
+                          the pod''s identity is
+
+                          used.'
+                    type: object
+                    description: How to reach an `az://` URI.
                 required:
                 - uri
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be hf://ORG/NAME[@REVISION], pvc://CLAIM/PATH or file:///PATH
-                  rule: '!has(self.uri) || self.uri.matches(''^(hf|pvc|file)://'') || !self.uri.contains(''://'')'
+                  message: must be hf://ORG/NAME[@REVISION], pvc://CLAIM/PATH, s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH
+                    or file:///PATH
+                  rule: '!has(self.uri) || self.uri.matches(''^(hf|pvc|s3|gs|az|file)://'') || !self.uri.contains(''://'')'
                 - fieldPath: .cache
                   message: must be pvc://CLAIM/PATH or file:///PATH
                   rule: '!has(self.cache) || self.cache.matches(''^(pvc|file)://'')'
@@ -127,7 +194,7 @@ spec:
                   uri:
                     description: 'A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
 
-                      `s3://BUCKET/PATH`, `https://HOST/PATH` or `file:///PATH`.'
+                      `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`.'
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -309,22 +376,61 @@ spec:
                           pod's identity is used.
                     type: object
                     description: How to reach an `s3://` URI.
+                  gcs:
+                    properties:
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The server's URL. By default it is Google's.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: 'A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account''s JSON key.
+                          By default the pod''s identity
+
+                          is used.'
+                    type: object
+                    description: How to reach a `gs://` URI.
+                  azure:
+                    properties:
+                      account:
+                        maxLength: 24
+                        pattern: ^[a-z0-9]{3,24}$
+                        type: string
+                        description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret or
+                          the pod's variables.
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: 'A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default
+                          the pod''s identity is
+
+                          used.'
+                    type: object
+                    description: How to reach an `az://` URI.
                 required:
                 - uri
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION], s3://BUCKET/PATH, https://HOST/PATH
-                    or file:///PATH
-                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|https|file)://'') || !self.uri.contains(''://'')'
+                  message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION], s3://BUCKET/PATH, gs://BUCKET/PATH,
+                    az://CONTAINER/PATH, https://HOST/PATH or file:///PATH
+                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|gs|az|https|file)://'') || !self.uri.contains(''://'')'
                 description: Names the data to train on.
               output:
                 properties:
                   uri:
-                    description: 'A folder for `adapter/`, `checkpoints/` and `report.json`: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`
-                      or
+                    description: 'A folder for `adapter/`, `checkpoints/` and `report.json`: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
 
-                      `file:///PATH`.'
+                      `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`.'
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -348,6 +454,46 @@ spec:
                           pod's identity is used.
                     type: object
                     description: How to reach an `s3://` URI.
+                  gcs:
+                    properties:
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The server's URL. By default it is Google's.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: 'A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account''s JSON key.
+                          By default the pod''s identity
+
+                          is used.'
+                    type: object
+                    description: How to reach a `gs://` URI.
+                  azure:
+                    properties:
+                      account:
+                        maxLength: 24
+                        pattern: ^[a-z0-9]{3,24}$
+                        type: string
+                        description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret or
+                          the pod's variables.
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://[^\s@]+$
+                        type: string
+                        description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                      credentialsSecret:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                        type: string
+                        description: 'A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default
+                          the pod''s identity is
+
+                          used.'
+                    type: object
+                    description: How to reach an `az://` URI.
                   merge:
                     default: false
                     description: 'Also write `merged/`: the unquantised base model with the adapter added in.'
@@ -367,8 +513,10 @@ spec:
                     items:
                       properties:
                         uri:
-                          description: '`hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`
-                            gets both.'
+                          description: '`hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`,
+                            `gs://BUCKET/PATH`
+
+                            and `az://CONTAINER/PATH` get both.'
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -412,13 +560,53 @@ spec:
                                 the pod's identity is used.
                           type: object
                           description: How to reach an `s3://` URI.
+                        gcs:
+                          properties:
+                            endpoint:
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                              description: The server's URL. By default it is Google's.
+                            credentialsSecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: 'A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account''s JSON
+                                key. By default the pod''s identity
+
+                                is used.'
+                          type: object
+                          description: How to reach a `gs://` URI.
+                        azure:
+                          properties:
+                            account:
+                              maxLength: 24
+                              pattern: ^[a-z0-9]{3,24}$
+                              type: string
+                              description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret
+                                or the pod's variables.
+                            endpoint:
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                              description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                            credentialsSecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: 'A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`.
+                                By default the pod''s identity is
+
+                                used.'
+                          type: object
+                          description: How to reach an `az://` URI.
                       required:
                       - uri
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .uri
-                        message: must be hf://ORG/NAME[@REVISION] or s3://BUCKET/PATH
-                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3)://'') || !self.uri.contains(''://'')'
+                        message: must be hf://ORG/NAME[@REVISION], s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH
+                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3|gs|az)://'') || !self.uri.contains(''://'')'
                     maxItems: 4
                     type: array
                 required:
@@ -426,8 +614,8 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .uri
-                  message: must be pvc://CLAIM/PATH, s3://BUCKET/PATH or file:///PATH
-                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|s3|file)://'')'
+                  message: must be pvc://CLAIM/PATH, s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH or file:///PATH
+                  rule: '!has(self.uri) || self.uri.matches(''^(pvc|s3|gs|az|file)://'')'
                 description: Says where the result is written. The result outlives the job.
               quantization:
                 properties:
@@ -679,7 +867,10 @@ spec:
                 - fieldPath: .warmupSteps
                   message: cannot be set with warmupRatio
                   rule: '!(has(self.warmupRatio) && has(self.warmupSteps))'
-                description: Sets the length of the run, the batch, the optimizer and the checkpoints.
+                description: 'Sets the length of the run, the batch, the optimizer and the checkpoints. Only `microBatchSize`
+                  and
+
+                  `gradientCheckpointing` can be changed later.'
                 default: {}
               distributed:
                 properties:
@@ -689,6 +880,14 @@ spec:
                     maximum: 256
                     minimum: 1
                     type: integer
+                  minPods:
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                    description: 'If not all pods can be placed, the job goes on with as few as this, and grows back once
+                      there is room. If it is
+
+                      unset, the job needs all its pods.'
                   gpusPerPod:
                     default: 1
                     description: Each pod gets this many GPUs and runs one rank on each. With 0, the job trains on the CPU.
@@ -761,6 +960,14 @@ spec:
                         - TRACE
                         type: string
                         description: Sets NCCL_DEBUG, which is NCCL's log level.
+                      efa:
+                        maximum: 64
+                        minimum: 0
+                        type: integer
+                        description: 'Each pod with GPUs gets this many of Amazon''s EFA devices, and libfabric is told to
+                          use them. The image must have
+
+                          the aws-ofi-nccl plug-in.'
                     type: object
                     description: Configures NCCL. A field that is unset sets no variable.
                 type: object
@@ -768,7 +975,13 @@ spec:
                 - fieldPath: .processesPerPod
                   message: 'needs gpusPerPod: 0, since a pod with GPUs runs one process for each'
                   rule: '!has(self.processesPerPod) || self.gpusPerPod == 0'
-                description: Sets the number of pods and GPUs, and how they share the work.
+                - fieldPath: .minPods
+                  message: cannot be above pods
+                  rule: '!has(self.minPods) || self.minPods <= self.pods'
+                description: 'Sets the number of pods and GPUs, and how they share the work. If it is changed, the job saves
+                  a checkpoint and
+
+                  goes on in the new shape.'
                 default: {}
               script:
                 properties:
@@ -814,7 +1027,8 @@ spec:
                         description: 'Each pod requests this much `cpu`, `memory` and `ephemeral-storage`. If CPU or memory
                           is not given, its request
 
-                          grows with the number of ranks in the pod.'
+                          grows with the number of ranks in the pod. If storage is not given, room for the model''s download
+                          is requested.'
                         maxProperties: 8
                         type: object
                       limits:
@@ -1274,6 +1488,46 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
                     description: The pods get this priority class. Kubernetes' own `system-` classes are not allowed.
+                  schedulerName:
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                    description: This scheduler places the pods. For Volcano and for coscheduling, the operator adds a PodGroup.
+                  runtimeClassName:
+                    maxLength: 253
+                    pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?$
+                    type: string
+                    description: The pods run under this RuntimeClass. If it is unset, pods with GPUs get the chart's.
+                  resourceClaims:
+                    items:
+                      properties:
+                        name:
+                          description: This name tells the entry from the others.
+                          maxLength: 50
+                          pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                          type: string
+                        resourceClaimTemplateName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                          description: Each pod gets a claim of its own from this ResourceClaimTemplate.
+                        resourceClaimName:
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                          type: string
+                          description: All pods share this ResourceClaim.
+                        gpus:
+                          type: boolean
+                          description: 'If true, the claim supplies the `distributed.gpusPerPod` GPUs of each pod, and none
+                            are requested from a device
+
+                            plugin. If it is unset, that holds for an entry named `gpu` or `gpus`.'
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                    description: The pods get these devices through dynamic resource allocation.
                   serviceAccountName:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
@@ -1305,7 +1559,7 @@ spec:
                     additionalProperties:
                       maxLength: 4096
                       type: string
-                    description: These annotations are added to each pod.
+                    description: These annotations are added to each pod. Kueue's topology annotations go here.
                     maxProperties: 32
                     type: object
                   volumes:
@@ -1437,7 +1691,8 @@ spec:
                     minimum: 0
                     type: integer
                 type: object
-                description: Configures the pods. A change applies from the next attempt.
+                description: Configures the pods. A change applies from the next attempt, or at once if the pods have not
+                  started.
                 default: {}
               failurePolicy:
                 properties:
@@ -1465,11 +1720,22 @@ spec:
                     type: integer
                   startTimeoutSeconds:
                     default: 1800
-                    description: An attempt's containers must start within this many seconds. The model's download does not
-                      count.
+                    description: 'An attempt''s containers must start within this many seconds. The model''s download does
+                      not count. A job that has
+
+                      run before waits for nodes without a limit, and then has this long to start on them.'
                     maximum: 604800
                     minimum: 5
                     type: integer
+                  placementTimeoutSeconds:
+                    maximum: 604800
+                    minimum: 1
+                    type: integer
+                    description: 'Pods that have a node wait this many seconds for the next of the others to get one. Then
+                      the job goes on with
+
+                      fewer pods if it may, or else frees its GPUs and tries again. If it is unset, it is 300, or 60 with
+                      `minPods`.'
                 type: object
                 description: Says when to retry and when to give up. It can be changed at any time.
                 default: {}
@@ -1518,15 +1784,35 @@ spec:
             - fieldPath: .lora
               message: 'defines the training and cannot change: apply the manifest under a new name'
               rule: has(self.lora) == has(oldSelf.lora) && (!has(self.lora) || self.lora == oldSelf.lora)
-            - fieldPath: .training
-              message: 'defines the training and cannot change: apply the manifest under a new name'
-              rule: has(self.training) == has(oldSelf.training) && (!has(self.training) || self.training == oldSelf.training)
-            - fieldPath: .distributed
-              message: 'defines the training and cannot change: apply the manifest under a new name'
-              rule: has(self.distributed) == has(oldSelf.distributed) && (!has(self.distributed) || self.distributed == oldSelf.distributed)
             - fieldPath: .script
               message: 'defines the training and cannot change: apply the manifest under a new name'
               rule: has(self.script) == has(oldSelf.script) && (!has(self.script) || self.script == oldSelf.script)
+            - fieldPath: .training
+              message: 'defines the training and cannot change: apply the manifest under a new name'
+              rule: has(self.training.epochs) == has(oldSelf.training.epochs) && (!has(self.training.epochs) || self.training.epochs
+                == oldSelf.training.epochs) && has(self.training.maxSteps) == has(oldSelf.training.maxSteps) && (!has(self.training.maxSteps)
+                || self.training.maxSteps == oldSelf.training.maxSteps) && has(self.training.batchSize) == has(oldSelf.training.batchSize)
+                && (!has(self.training.batchSize) || self.training.batchSize == oldSelf.training.batchSize) && has(self.training.learningRate)
+                == has(oldSelf.training.learningRate) && (!has(self.training.learningRate) || self.training.learningRate ==
+                oldSelf.training.learningRate) && has(self.training.schedule) == has(oldSelf.training.schedule) && (!has(self.training.schedule)
+                || self.training.schedule == oldSelf.training.schedule) && has(self.training.warmupRatio) == has(oldSelf.training.warmupRatio)
+                && (!has(self.training.warmupRatio) || self.training.warmupRatio == oldSelf.training.warmupRatio) && has(self.training.warmupSteps)
+                == has(oldSelf.training.warmupSteps) && (!has(self.training.warmupSteps) || self.training.warmupSteps == oldSelf.training.warmupSteps)
+                && has(self.training.optimizer) == has(oldSelf.training.optimizer) && (!has(self.training.optimizer) || self.training.optimizer
+                == oldSelf.training.optimizer) && has(self.training.weightDecay) == has(oldSelf.training.weightDecay) && (!has(self.training.weightDecay)
+                || self.training.weightDecay == oldSelf.training.weightDecay) && has(self.training.maxGradNorm) == has(oldSelf.training.maxGradNorm)
+                && (!has(self.training.maxGradNorm) || self.training.maxGradNorm == oldSelf.training.maxGradNorm) && has(self.training.maxLength)
+                == has(oldSelf.training.maxLength) && (!has(self.training.maxLength) || self.training.maxLength == oldSelf.training.maxLength)
+                && has(self.training.precision) == has(oldSelf.training.precision) && (!has(self.training.precision) || self.training.precision
+                == oldSelf.training.precision) && has(self.training.compile) == has(oldSelf.training.compile) && (!has(self.training.compile)
+                || self.training.compile == oldSelf.training.compile) && has(self.training.checkpointEverySteps) == has(oldSelf.training.checkpointEverySteps)
+                && (!has(self.training.checkpointEverySteps) || self.training.checkpointEverySteps == oldSelf.training.checkpointEverySteps)
+                && has(self.training.checkpointEverySeconds) == has(oldSelf.training.checkpointEverySeconds) && (!has(self.training.checkpointEverySeconds)
+                || self.training.checkpointEverySeconds == oldSelf.training.checkpointEverySeconds) && has(self.training.keepCheckpoints)
+                == has(oldSelf.training.keepCheckpoints) && (!has(self.training.keepCheckpoints) || self.training.keepCheckpoints
+                == oldSelf.training.keepCheckpoints) && has(self.training.reportTo) == has(oldSelf.training.reportTo) && (!has(self.training.reportTo)
+                || self.training.reportTo == oldSelf.training.reportTo) && has(self.training.seed) == has(oldSelf.training.seed)
+                && (!has(self.training.seed) || self.training.seed == oldSelf.training.seed)
           status:
             properties:
               observedGeneration:
@@ -1709,6 +1995,41 @@ spec:
               attempt:
                 type: integer
                 description: The current attempt's number.
+              pods:
+                type: integer
+                description: How many pods the job trains with.
+              podsReason:
+                type: string
+                description: Why it has that many, in a sentence.
+              fewestPods:
+                type: integer
+                description: The fewest pods whose memory holds the model, where that is known to be more than one.
+              applied:
+                properties:
+                  pods:
+                    description: The number of pods that the spec asked for.
+                    type: integer
+                  trainingHash:
+                    description: A hash of the micro-batch, the checkpointing and the rest of `distributed`.
+                    type: string
+                  podHash:
+                    description: A hash of `pod`.
+                    type: string
+                required:
+                - pods
+                - trainingHash
+                - podHash
+                type: object
+                description: The changeable settings that the current attempt began with. The operator tells an edit by them.
+              rejectedEdit:
+                type: string
+                description: What is wrong with the last edit of the spec. The attempt that is under way goes on without it.
+              hasRun:
+                type: boolean
+                description: Whether an earlier attempt has run. Such a job waits for nodes without a time limit.
+              downloadBytes:
+                type: integer
+                description: The size of the model's download, which later attempts request as ephemeral storage.
               attempts:
                 description: The last ten attempts.
                 items:
@@ -1720,17 +2041,44 @@ spec:
                       description: When its objects were due to be created, or when Kueue admitted it.
                       format: date-time
                       type: string
+                    pods:
+                      type: integer
+                      description: How many pods it has.
+                    ranksPerPod:
+                      type: integer
+                      description: How many ranks each of them runs.
+                    gpusPerPod:
+                      type: integer
+                      description: How many GPUs each of them has.
+                    podsPlaced:
+                      type: integer
+                      description: How many of them have got a node.
+                    placedTime:
+                      format: date-time
+                      type: string
+                      description: When the last of those got its node.
                     runningTime:
                       format: date-time
                       type: string
                       description: When all its pods were first seen running.
+                    trainingTime:
+                      format: date-time
+                      type: string
+                      description: When it was first seen to have made a step. For a script, this is when its pods ran.
                     queued:
                       type: boolean
                       description: Whether the attempt is waiting for Kueue to admit it.
+                    preemptions:
+                      type: integer
+                      description: How often Kueue has sent it back to the queue. Its steps and times are those since it was
+                        last admitted.
                     stoppedFor:
                       enum:
                       - Suspended
                       - DeadlineExceeded
+                      - Edited
+                      - Shrunk
+                      - Grown
                       type: string
                       description: Why the operator has asked it to save and stop.
                     endTime:
@@ -1872,7 +2220,7 @@ spec:
                     type: string
                     description: The size of `/dev/shm`, in place of the spec's unless that is larger.
                   avoidedNodes:
-                    description: The nodes that the pods avoid because they have a bad GPU.
+                    description: The nodes that the pods avoid, because they have a bad GPU or keep failing to start them.
                     items:
                       type: string
                     type: array

@@ -25,13 +25,17 @@ gpuResourceName: {{ .Values.jobDefaults.gpuResourceName | quote }}
 securityContext: {{ .Values.jobDefaults.securityContext | default dict | toJson }}
 tolerations: {{ .Values.jobDefaults.tolerations | default list | toJson }}
 nccl: {{ .Values.jobDefaults.nccl | default dict | toJson }}
-{{- range $name := list "runtimeClassName" "hubEndpoint" }}
+{{- range $name := list "runtimeClassName" "schedulerName" "hubEndpoint" }}
 {{- with get $.Values.jobDefaults $name }}
 {{ $name }}: {{ quote . }}
 {{- end }}
 {{- end }}
 allowedImages: {{ .Values.policy.allowedImages | default list | toJson }}
 allowedServiceAccounts: {{ .Values.policy.allowedServiceAccounts | default list | toJson }}
+{{- /* After `helm upgrade --reuse-values`, a newer value is missing, and the operator's default applies. */}}
+{{- range $name, $value := merge (pick .Values.jobDefaults "podGroups" "labelAvoidedNodes") (pick .Values.policy "allowedRuntimeClasses") }}
+{{ $name }}: {{ toJson $value }}
+{{- end }}
 allowIpcLock: {{ .Values.policy.allowIpcLock }}
 {{- end -}}
 

@@ -20,7 +20,11 @@ _COLUMNS = (
     ("Reason", "string", ".status.reason"),
     ("Age", "date", ".metadata.creationTimestamp"),
 )
-_WIDE_COLUMNS = (("Rank", "integer", ".status.failure.rank"), ("Message", "string", ".status.message"))
+_WIDE_COLUMNS = (
+    ("Pods", "integer", ".status.pods"),
+    ("Rank", "integer", ".status.failure.rank"),
+    ("Message", "string", ".status.message"),
+)
 
 
 class _WithRules(GenerateJsonSchema):

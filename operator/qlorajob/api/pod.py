@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from qlorajob.api.affinity import Affinity, Labels
-from qlorajob.api.base import Input, ObjectName, ShortText
+from qlorajob.api.base import DNS_NAME, Input, ObjectName, ShortText
 from qlorajob.api.quantity import Quantity
 
 DataKey = Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z0-9]+$")]
 VariableName = Annotated[str, Field(max_length=253, pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*$")]
 VolumeName = Annotated[str, Field(max_length=50, pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
+NameOrEmpty = Annotated[str, Field(max_length=253, pattern=f"^({DNS_NAME})?$")]
 UnixId = Annotated[int, Field(ge=0, le=2**31 - 1)]
 
 
@@ -54,7 +55,7 @@ class VariablesSource(Input):
 class Resources(Input):
     requests: dict[str, Quantity] = Field(default={}, max_length=8)
     """Each pod requests this much `cpu`, `memory` and `ephemeral-storage`. If CPU or memory is not given, its request
-    grows with the number of ranks in the pod."""
+    grows with the number of ranks in the pod. If storage is not given, room for the model's download is requested."""
     limits: dict[str, Quantity] = Field(default={}, max_length=8)
     """Each pod is limited to this much `cpu`, `memory`, `ephemeral-storage`, huge pages, and devices such as `rdma/ib`.
     The GPU limit comes from `distributed.gpusPerPod`."""
@@ -133,6 +134,22 @@ class VolumeMount(Input):
     """If true, the volume is mounted read-only."""
 
 
+class DeviceClaim(Input):
+    name: VolumeName
+    """This name tells the entry from the others."""
+    resource_claim_template_name: ObjectName | None = None
+    """Each pod gets a claim of its own from this ResourceClaimTemplate."""
+    resource_claim_name: ObjectName | None = None
+    """All pods share this ResourceClaim."""
+    gpus: bool | None = None
+    """If true, the claim supplies the `distributed.gpusPerPod` GPUs of each pod, and none are requested from a device
+    plugin. If it is unset, that holds for an entry named `gpu` or `gpus`."""
+
+    @property
+    def supplies_gpus(self) -> bool:
+        return self.name in ("gpu", "gpus") if self.gpus is None else self.gpus
+
+
 class PodOptions(Input):
     image: Annotated[str, Field(max_length=512, pattern=r"^\S*$")] | None = None
     """The pods run this image. If it is unset, they run the chart's trainer image. A script can use any image that has
@@ -154,6 +171,12 @@ class PodOptions(Input):
     `qlorajob.dev/job`."""
     priority_class_name: ObjectName | None = None
     """The pods get this priority class. Kubernetes' own `system-` classes are not allowed."""
+    scheduler_name: NameOrEmpty | None = None
+    """This scheduler places the pods. For Volcano and for coscheduling, the operator adds a PodGroup."""
+    runtime_class_name: NameOrEmpty | None = None
+    """The pods run under this RuntimeClass. If it is unset, pods with GPUs get the chart's."""
+    resource_claims: Annotated[list[DeviceClaim], Field(max_length=8)] | None = None
+    """The pods get these devices through dynamic resource allocation."""
     service_account_name: ObjectName | None = None
     """The pods run under this service account, for a cloud's workload identity. Its API token is never mounted."""
     image_pull_secrets: list[Named] = Field(default=[], max_length=16)
@@ -161,7 +184,7 @@ class PodOptions(Input):
     labels: Labels = {}
     """These labels are added to each pod."""
     annotations: dict[str, Annotated[str, Field(max_length=4096)]] = Field(default={}, max_length=32)
-    """These annotations are added to each pod."""
+    """These annotations are added to each pod. Kueue's topology annotations go here."""
     volumes: list[Volume] = Field(default=[], max_length=16)
     """Adds volumes to each pod. A volume that one of the job's URIs names needs no entry."""
     volume_mounts: list[VolumeMount] = Field(default=[], max_length=16)

@@ -5,6 +5,7 @@ import re
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
+from pydantic.alias_generators import to_camel
 
 from qlorajob.api import uri
 from qlorajob.api.base import Input, Name, Rule
@@ -108,6 +109,9 @@ class Nccl(Input):
     leaves the choice to NCCL."""
     debug: Literal["VERSION", "WARN", "INFO", "TRACE"] | None = None
     """Sets NCCL_DEBUG, which is NCCL's log level."""
+    efa: Annotated[int, Field(ge=0, le=64)] | None = None
+    """Each pod with GPUs gets this many of Amazon's EFA devices, and libfabric is told to use them. The image must have
+    the aws-ofi-nccl plug-in."""
 
 
 class Distributed(Input):
@@ -116,10 +120,14 @@ class Distributed(Input):
         "processesPerPod",
         "needs gpusPerPod: 0, since a pod with GPUs runs one process for each",
     )
-    rules = (CPU_ONLY,)
+    WITHIN_PODS: ClassVar = Rule("!has(self.minPods) || self.minPods <= self.pods", "minPods", "cannot be above pods")
+    rules = (CPU_ONLY, WITHIN_PODS)
 
     pods: int = Field(default=1, ge=1, le=256)
     """This many pods train together."""
+    min_pods: Annotated[int, Field(ge=1, le=256)] | None = None
+    """If not all pods can be placed, the job goes on with as few as this, and grows back once there is room. If it is
+    unset, the job needs all its pods."""
     gpus_per_pod: int = Field(default=1, ge=0, le=16)
     """Each pod gets this many GPUs and runs one rank on each. With 0, the job trains on the CPU."""
     processes_per_pod: Annotated[int, Field(ge=1, le=64)] | None = None
@@ -159,20 +167,32 @@ class FailurePolicy(Input):
     stall_timeout_seconds: int = Field(default=600, ge=5, le=86_400)
     """The job counts as hung once no rank has shown a sign of work for this many seconds."""
     start_timeout_seconds: int = Field(default=1800, ge=5, le=604_800)
-    """An attempt's containers must start within this many seconds. The model's download does not count."""
+    """An attempt's containers must start within this many seconds. The model's download does not count. A job that has
+    run before waits for nodes without a limit, and then has this long to start on them."""
+    placement_timeout_seconds: Annotated[int, Field(ge=1, le=604_800)] | None = None
+    """Pods that have a node wait this many seconds for the next of the others to get one. Then the job goes on with
+    fewer pods if it may, or else frees its GPUs and tries again. If it is unset, it is 300, or 60 with `minPods`."""
 
 
 TRAINER_NEEDS = {
     field: Rule(f"has(self.script) || has(self.{field})", field, "is required unless spec.script is set")
     for field in ("model", "dataset", "output")
 }
-_IMMUTABLE = tuple(
-    Rule(
-        f"has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})",
-        field,
-        "defines the training and cannot change: apply the manifest under a new name",
+CHANGEABLE_TRAINING = ("microBatchSize", "gradientCheckpointing")
+"""The fields of `training` that can be edited on a live job, as they do not change its result."""
+
+
+def _immutable(section: str, paths: list[str]) -> Rule:
+    same = (f"has(self.{p}) == has(oldSelf.{p}) && (!has(self.{p}) || self.{p} == oldSelf.{p})" for p in paths)
+    return Rule(
+        " && ".join(same), section, "defines the training and cannot change: apply the manifest under a new name"
     )
-    for field in ("model", "dataset", "output", "quantization", "lora", "training", "distributed", "script")
+
+
+_FIXED_TRAINING = [name for name in map(to_camel, Training.model_fields) if name not in CHANGEABLE_TRAINING]
+_IMMUTABLE = (
+    *(_immutable(section, [section]) for section in ("model", "dataset", "output", "quantization", "lora", "script")),
+    _immutable("training", [f"training.{name}" for name in _FIXED_TRAINING]),
 )
 
 
@@ -190,13 +210,15 @@ class Spec(Input):
     lora: Lora = Lora()
     """Configures the LoRA adapter."""
     training: Training = Training()
-    """Sets the length of the run, the batch, the optimizer and the checkpoints."""
+    """Sets the length of the run, the batch, the optimizer and the checkpoints. Only `microBatchSize` and
+    `gradientCheckpointing` can be changed later."""
     distributed: Distributed = Distributed()
-    """Sets the number of pods and GPUs, and how they share the work."""
+    """Sets the number of pods and GPUs, and how they share the work. If it is changed, the job saves a checkpoint and
+    goes on in the new shape."""
     script: Script | None = None
     """Runs your own script in place of the built-in trainer."""
     pod: PodOptions = PodOptions()
-    """Configures the pods. A change applies from the next attempt."""
+    """Configures the pods. A change applies from the next attempt, or at once if the pods have not started."""
     failure_policy: FailurePolicy = FailurePolicy()
     """Says when to retry and when to give up. It can be changed at any time."""
     suspend: bool = False

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from qlorajob.api.base import Model
 
 Correction = Literal["DeviceBound", "DeviceMapCorrected", "DeviceMapRemoved", "CheckpointingCorrected"]
+StopReason = Literal["Suspended", "DeadlineExceeded", "Edited", "Shrunk", "Grown"]
 
 
 class Phase(StrEnum):
@@ -109,11 +110,25 @@ class Attempt(Model):
     """The attempt's number, counted from 1."""
     start_time: datetime
     """When its objects were due to be created, or when Kueue admitted it."""
+    pods: int | None = None
+    """How many pods it has."""
+    ranks_per_pod: int | None = None
+    """How many ranks each of them runs."""
+    gpus_per_pod: int | None = None
+    """How many GPUs each of them has."""
+    pods_placed: int | None = None
+    """How many of them have got a node."""
+    placed_time: datetime | None = None
+    """When the last of those got its node."""
     running_time: datetime | None = None
     """When all its pods were first seen running."""
+    training_time: datetime | None = None
+    """When it was first seen to have made a step. For a script, this is when its pods ran."""
     queued: bool | None = None
     """Whether the attempt is waiting for Kueue to admit it."""
-    stopped_for: Literal["Suspended", "DeadlineExceeded"] | None = None
+    preemptions: int | None = None
+    """How often Kueue has sent it back to the queue. Its steps and times are those since it was last admitted."""
+    stopped_for: StopReason | None = None
     """Why the operator has asked it to save and stop."""
     end_time: datetime | None = None
     """When it succeeded or failed."""
@@ -153,7 +168,7 @@ class Remedies(Model):
     shared_memory: str | None = None
     """The size of `/dev/shm`, in place of the spec's unless that is larger."""
     avoided_nodes: list[str] = []
-    """The nodes that the pods avoid because they have a bad GPU."""
+    """The nodes that the pods avoid, because they have a bad GPU or keep failing to start them."""
     gpu_rotation: int | None = None
     """By how many places the ranks are moved along each pod's GPUs, to see whether a crash follows a GPU."""
 
@@ -163,6 +178,15 @@ class DroppedOptimisation(Model):
     """The name of the fast path."""
     reason: str
     """Why this model or this GPU trains without it."""
+
+
+class AppliedSpec(Model):
+    pods: int
+    """The number of pods that the spec asked for."""
+    training_hash: str
+    """A hash of the micro-batch, the checkpointing and the rest of `distributed`."""
+    pod_hash: str
+    """A hash of `pod`."""
 
 
 class Images(Model):
@@ -193,6 +217,20 @@ class Status(Model):
     """Why the job failed."""
     attempt: int | None = None
     """The current attempt's number."""
+    pods: int | None = None
+    """How many pods the job trains with."""
+    pods_reason: str | None = None
+    """Why it has that many, in a sentence."""
+    fewest_pods: int | None = None
+    """The fewest pods whose memory holds the model, where that is known to be more than one."""
+    applied: AppliedSpec | None = None
+    """The changeable settings that the current attempt began with. The operator tells an edit by them."""
+    rejected_edit: str | None = None
+    """What is wrong with the last edit of the spec. The attempt that is under way goes on without it."""
+    has_run: bool | None = None
+    """Whether an earlier attempt has run. Such a job waits for nodes without a time limit."""
+    download_bytes: int | None = None
+    """The size of the model's download, which later attempts request as ephemeral storage."""
     attempts: list[Attempt] = []
     """The last ten attempts."""
     retries: int | None = None

@@ -38,7 +38,9 @@ def main(cluster: Cluster, name: str, attempt: int | None, rank: int | None, tai
         started = [pod for pod in map(pods.from_object, await kube.labelled("Pod", namespace, selector)) if pod.started]
         if not started:
             raise UsageError(f"attempt {number} of {name} has no pod that has started and still exists")
-        count = Distributed.model_validate(job["spec"]["distributed"]).ranks_per_pod
+        # The spec may have been edited since that attempt.
+        ranks = (each.get("ranksPerPod") for each in job["status"].get("attempts", ()) if each["number"] == number)
+        count = next(ranks, None) or Distributed.model_validate(job["spec"]["distributed"]).ranks_per_pod
 
         async def read(pod: pods.Pod) -> Iterator[RankLine]:
             try:

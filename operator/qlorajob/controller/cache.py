@@ -11,12 +11,14 @@ from qlorajob.lifecycle.model import Gang
 
 # Namespace, QLoraJob uid and attempt. The namespace keeps out a pod elsewhere that has copied the job's labels.
 AttemptKey = tuple[str, str, str]
+_OWN_CONTROLLER = "kubernetes.io/job-controller"
 
 
 @dataclass(frozen=True)
 class BatchJob:
     """The fields of an attempt's Kubernetes Job that the operator reads."""
 
+    name: str
     uid: str
     completions: int
     failed_indexes: frozenset[int]
@@ -24,11 +26,16 @@ class BatchJob:
     is_open: bool
     in_queue: bool
     suspended: bool
+    managed_by: str | None
 
     def as_gang(self, pods: list[Pod]) -> Gang:
         made = {pod.index for pod in pods} | self.failed_indexes | self.completed_indexes
         may_create_pods = self.is_open and (self.suspended or len(made) < self.completions)
-        return Gang(self.failed_indexes, self.completed_indexes, may_create_pods, self.in_queue, self.suspended)
+        return Gang(
+            *(self.failed_indexes, self.completed_indexes, may_create_pods, self.in_queue, self.suspended),
+            size=self.completions,
+            managed_by=self.managed_by,
+        )
 
 
 class Cache:
@@ -46,7 +53,7 @@ class Cache:
         """Return the uids of all cached objects."""
         return self.jobs.keys() | self._attempt_of.keys()
 
-    def attempt(self, job: Mapping[str, Any], number: int | None) -> tuple[BatchJob | None, list[Pod]]:
+    def attempt(self, job: Mapping[str, Any], number: int | str | None) -> tuple[BatchJob | None, list[Pod]]:
         """Return an attempt's Job, if it exists, and its pods in the order of their indexes."""
         key = (job["metadata"]["namespace"], job["metadata"]["uid"], str(number))
         children = self._children.get(key, {}).values()
@@ -65,7 +72,7 @@ class Cache:
         key: AttemptKey = (metadata["namespace"], labels[names.UID_LABEL], labels.get(names.ATTEMPT_LABEL, ""))
         # This comes before parsing, so that an unreadable object cannot keep the cache from counting as filled.
         self._attempt_of[uid] = key
-        child = pods.from_object(item) if item["kind"] == "Pod" else _batch_job_from(item)
+        child = pods.from_object(item) if item["kind"] == "Pod" else batch_job_from(item)
         self._children.setdefault(key, {})[uid] = child
         return key[1]
 
@@ -81,10 +88,11 @@ class Cache:
         return key[1]
 
 
-def _batch_job_from(job: Mapping[str, Any]) -> BatchJob:
+def batch_job_from(job: Mapping[str, Any]) -> BatchJob:
     spec, status = job["spec"], job.get("status", {})
     finished = any(c["type"] in ("Complete", "Failed") and c["status"] == "True" for c in status.get("conditions", []))
     return BatchJob(
+        name=job["metadata"]["name"],
         uid=job["metadata"]["uid"],
         completions=spec.get("completions", 1),
         failed_indexes=_indexes(status.get("failedIndexes", "")),
@@ -92,6 +100,7 @@ def _batch_job_from(job: Mapping[str, Any]) -> BatchJob:
         is_open=not finished and spec.get("parallelism") != 0,
         in_queue=names.QUEUE_LABEL in job["metadata"]["labels"],
         suspended=bool(spec.get("suspend")) and not finished,
+        managed_by=None if spec.get("managedBy") == _OWN_CONTROLLER else spec.get("managedBy"),
     )
 
 

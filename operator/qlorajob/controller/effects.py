@@ -9,12 +9,14 @@ from typing import Any
 
 from qlorajob.api import names
 from qlorajob.controller.kube import ApiError, Kube, Object
+from qlorajob.controller.resources import kind_of, path_of
 from qlorajob.lifecycle.events import Event
 from qlorajob.lifecycle.model import (
     AbortPod,
     DeleteAttempt,
     DeletePod,
     ExpirePod,
+    ReleaseRoom,
     StopCreatingPods,
     StopPod,
     TeardownAction,
@@ -34,15 +36,25 @@ async def create_all(kube: Kube, objects: list[Object]) -> None:
     for item in objects:
         kind, metadata = item["kind"], item["metadata"]
         try:
-            await kube.create(item)
+            await kube.request("POST", path_of(kind_of(item), metadata["namespace"]), item)
         except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND and kind == "PodGroup":
+                raise CreationRefused(
+                    f"the cluster has no PodGroup of {item['apiVersion']} for the scheduler"
+                ) from error
             if error.status in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY):
                 raise CreationRefused(error.message) from error
             if error.status != HTTPStatus.CONFLICT:
                 raise
-            existing = await kube.get(kind, metadata["namespace"], metadata["name"])
+            existing = await kube.get(kind_of(item), metadata["namespace"], metadata["name"])
             if existing["metadata"].get("labels", {}).get(names.UID_LABEL) != metadata["labels"][names.UID_LABEL]:
                 raise CreationRefused(f"the {kind} {metadata['name']} exists and belongs to something else") from error
+
+
+async def label_nodes(kube: Kube, job_uid: str, nodes: list[str]) -> None:
+    """Put the label on nodes that keeps a job's pods off them."""
+    for node in nodes:
+        await kube.patch("Node", "", node, {"metadata": {"labels": {names.avoided_node_label(job_uid): "true"}}})
 
 
 async def tear_down(kube: Kube, job: Mapping[str, Any], action: TeardownAction, now: datetime) -> None:
@@ -61,8 +73,10 @@ async def tear_down(kube: Kube, job: Mapping[str, Any], action: TeardownAction, 
             await kube.patch("Job", namespace, name, {"spec": {"parallelism": 0}})
         case DeleteAttempt(attempt):
             # The Job goes last, because this action is repeated for as long as the Job exists.
-            for kind in ("ConfigMap", "Service", "Job"):
+            for kind in ("ConfigMap", "Service", *names.POD_GROUP_VERSIONS.values(), "Job"):
                 await _delete_own(kube, job, kind, names.attempt_name(job["metadata"]["name"], attempt))
+        case ReleaseRoom():
+            await _delete_own(kube, job, "Job", names.attempt_name(job["metadata"]["name"], names.PLACEHOLDERS))
 
 
 async def _delete_own(kube: Kube, job: Mapping[str, Any], kind: str, name: str) -> None:

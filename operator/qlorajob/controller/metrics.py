@@ -1,8 +1,7 @@
 """Exports Prometheus metrics. Only the gauges of running jobs carry a job's name, and their number is capped."""
 
 import collections
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
@@ -50,14 +49,14 @@ class Metrics:
             self._gpu_seconds.labels(outcome)
         registry.register(self)
 
-    def count(self, spec: Mapping[str, Any], before: Status, after: Status) -> None:
+    def count(self, before: Status, after: Status) -> None:
         """Count the failure and the GPU time of an attempt that ended with this change of status."""
         last = after.attempts[-1] if after.attempts else None
         ended = last if last and last.end_time and before.attempts and not before.attempts[-1].end_time else None
         if failure := (after.failure if not before.failure else None) or (ended.failure if ended else None):
             self._failures.labels(failure.reason, str(after.finished).lower()).inc()
         if ended and ended.end_time and ended.running_time:
-            gpus = spec["distributed"]["pods"] * spec["distributed"]["gpusPerPod"]
+            gpus = (ended.pods or 0) * (ended.gpus_per_pod or 0)
             spent = gpus * max(0, (ended.end_time - ended.running_time).total_seconds())
             kept = 1 if after.phase is Phase.SUCCEEDED else _share_kept(ended)
             self._gpu_seconds.labels("useful").inc(spent * kept)

@@ -7,10 +7,11 @@ import time
 from http import HTTPStatus
 
 from qlorajob.api.status import Attempt
-from qlorajob.controller.cache import BatchJob
+from qlorajob.controller.cache import BatchJob, batch_job_from
 from qlorajob.controller.kube import ApiError, Kube
 from qlorajob.diagnosis import log
-from qlorajob.diagnosis.pods import Note, Pod
+from qlorajob.diagnosis.kubelet import Note
+from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle import assess
 from qlorajob.lifecycle.model import POLL, Observed
 
@@ -49,10 +50,23 @@ class Observer:
         read = [await self._with_log(pod, _PROGRESS_LINES if pod is leader else 0, failures) for pod in pods]
         if assess.needs_every_log(attempt, Observed(gang, read)):
             read = list(await asyncio.gather(*(self._with_log(pod, _DIAGNOSIS_LINES, failures) for pod in pods)))
-        unexplained = [pod.uid for pod in pods if pod.alive and pod.node and not pod.started and not pod.waiting]
+            if batch_job and batch_job.in_queue and not batch_job.suspended:
+                gang = (await self._afresh(batch_job)).as_gang(pods)
+        # Once a pod has its sandbox, its warnings about mounts and networks are out of date.
+        stuck = (pod for pod in pods if pod.alive and pod.node and not (pod.started or pod.waiting or pod.has_sandbox))
+        unexplained = [pod.uid for pod in stuck]
         if batch_job and gang and gang.may_create_pods:
             unexplained.insert(0, batch_job.uid)
         return Observed(gang, read, await self._warnings_about(unexplained[0]) if unexplained else [])
+
+    async def _afresh(self, batch_job: BatchJob) -> BatchJob:
+        """Read a Job from the server. The pods' watch can show the effect of a suspension before the Jobs' shows it."""
+        try:
+            return batch_job_from(await self._kube.get("Job", self._namespace, batch_job.name))
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            return batch_job
 
     async def _with_log(self, pod: Pod, lines: int, failures: int) -> Pod:
         """Return the pod with the last `lines` lines of its log, from the cache if they are recent enough."""

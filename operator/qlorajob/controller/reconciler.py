@@ -1,11 +1,13 @@
 """Reconciles one job. It observes the job, decides, writes the status once, and then acts."""
 
 import dataclasses
+import logging
 import time
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
+from qlorajob.api import names
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.status import Status
 from qlorajob.controller import effects
@@ -13,11 +15,13 @@ from qlorajob.controller.cache import Cache
 from qlorajob.controller.kube import ApiError, Kube
 from qlorajob.controller.metrics import Metrics
 from qlorajob.controller.observer import Observer
-from qlorajob.diagnosis.pods import Note
+from qlorajob.diagnosis.kubelet import Note
 from qlorajob.lifecycle import events, launching
 from qlorajob.lifecycle.decide import KEPT_ATTEMPTS, decide
-from qlorajob.lifecycle.model import POLL, Observed, StartAttempt
+from qlorajob.lifecycle.model import POLL, HoldRoom, Observed, StartAttempt
 from qlorajob.planning.validation import validate
+
+logger = logging.getLogger(__name__)
 
 # A Job that the watch has not shown by then may have been deleted unseen.
 _WATCH_LAG_SECONDS = 30
@@ -30,6 +34,7 @@ class _AttemptState:
     attempt: int | None
     observer: Observer
     next_launch_at: float = float("-inf")
+    next_placeholders_at: float = float("-inf")
     refusal: Note | None = None
 
 
@@ -59,7 +64,12 @@ class Reconciler:
         observed = await self._observe(job, status)
         last = status.attempt or 0
         recent = range(max(1, last - 2 * KEPT_ATTEMPTS), last + 1)
-        observed = dataclasses.replace(observed, kept_attempts=[n for n in recent if self._cache.attempt(job, n)[0]])
+        holder, placeholders = self._cache.attempt(job, names.PLACEHOLDERS)
+        observed = dataclasses.replace(
+            observed,
+            kept_attempts=[number for number in recent if self._cache.attempt(job, number)[0]],
+            placeholders=placeholders if holder else None,
+        )
         now = datetime.now(UTC).replace(microsecond=0)
         decision = decide(job, status, observed, self._defaults, now)
         if decision.status != status:
@@ -71,12 +81,14 @@ class Reconciler:
                 raise
             if job["metadata"]["resourceVersion"] != version:
                 self._replaced_versions[uid] = version
-            self._metrics.count(job["spec"], status, decision.status)
+            self._metrics.count(status, decision.status)
         for event in events.between(status, decision.status):
             await effects.record_event(self._kube, job, event, now)
         for action in decision.actions:
             if isinstance(action, StartAttempt):
                 await self._launch(job, decision.status, action.attempt)
+            elif isinstance(action, HoldRoom):
+                await self._hold_room(job, decision.status, action.pods)
             else:
                 await effects.tear_down(self._kube, job, action, now)
         if decision.status.finished:
@@ -98,6 +110,8 @@ class Reconciler:
         state = self._attempt_state(job, attempt)
         if time.monotonic() < state.next_launch_at:
             return
+        if self._defaults.label_avoided_nodes and status.remedies:
+            await effects.label_nodes(self._kube, job["metadata"]["uid"], status.remedies.avoided_nodes)
         try:
             await effects.create_all(
                 self._kube, launching.cluster_objects(validate(job, status), attempt, self._defaults)
@@ -106,6 +120,17 @@ class Reconciler:
         except effects.CreationRefused as refusal:
             state.refusal = Note("FailedCreate", str(refusal))
         state.next_launch_at = time.monotonic() + (POLL.total_seconds() if state.refusal else _WATCH_LAG_SECONDS)
+
+    async def _hold_room(self, job: dict[str, Any], status: Status, pods: int) -> None:
+        """Create the placeholders' Job. If the cluster refuses it, the job trains on and tries again later."""
+        state = self._attempt_state(job, status.attempt)
+        if time.monotonic() < state.next_placeholders_at:
+            return
+        state.next_placeholders_at = time.monotonic() + _WATCH_LAG_SECONDS
+        try:
+            await effects.create_all(self._kube, [launching.placeholders(validate(job, status), pods, self._defaults)])
+        except effects.CreationRefused as refusal:
+            logger.warning("%s/%s cannot grow: %s", job["metadata"]["namespace"], job["metadata"]["name"], refusal)
 
     def _attempt_state(self, job: dict[str, Any], attempt: int | None) -> _AttemptState:
         uid = job["metadata"]["uid"]

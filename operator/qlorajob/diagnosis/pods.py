@@ -7,34 +7,38 @@ from typing import Any
 
 from qlorajob.api import names
 from qlorajob.api.reasons import Reason
+from qlorajob.diagnosis import kubelet
+from qlorajob.diagnosis.kubelet import Note, start_obstacle
 from qlorajob.diagnosis.log import Log
 from qlorajob.diagnosis.suspect import Suspect, Weight
 from qlorajob_supervisor.protocol.records import ExitRecord, StopRecord
 
 _INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 _KILLED_EXIT_CODE = 137
+_INIT_LINES = 5
 _DISRUPTIONS = {
     "PreemptionByScheduler": Reason.PREEMPTED,
     "DeletionByPodGC": Reason.NODE_LOST,
 }
-_WAITING = {
-    **dict.fromkeys(
-        ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "ImageInspectError"),
-        Reason.IMAGE_PULL_FAILED,
-    ),
-    "CreateContainerConfigError": Reason.CONFIG_MISSING,
-}
 
 
 @dataclass(frozen=True)
-class Note:
-    """A reason and a message from Kubernetes, as in an event, a condition or a container's state."""
+class FailedInit:
+    """An init container that has failed. It may be ours, or one that a webhook has injected."""
 
-    reason: str
-    message: str = ""
+    name: str
+    exit_code: int
+    ending: Note
 
-    def __str__(self) -> str:
-        return f"{self.reason}: {self.message}" if self.message else self.reason
+    def suspect(self) -> Suspect:
+        if kubelet.is_untraceable(self.ending):
+            return _after_a_reboot(self.ending)
+        start_error = kubelet.of_start_error(self.ending)
+        if start_error and start_error.reason == Reason.GPU_UNAVAILABLE:
+            return start_error
+        detail = f"the init container {self.name} failed with exit code {self.exit_code}"
+        evidence = str(self.ending).splitlines()[-_INIT_LINES:]
+        return Suspect(Reason.INIT_CONTAINER_FAILED, Weight.KUBELET_FACT, detail=detail, evidence=evidence)
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,18 @@ class Pod:
     uid: str = ""
     node: str | None = None
     phase: str = "Pending"
+    has_sandbox: bool = False
+    """True once its volumes are mounted and its network is up."""
     started: bool = False
+    started_at: datetime | None = None
+    """When its container started, while it runs."""
     exit_code: int | None = None
     ended_at: datetime | None = None
     ending: Note | None = None
     """How its container ended. The message is the supervisor's termination message."""
+    failed_init: FailedInit | None = None
+    has_sidecars: bool = False
+    """True if a webhook has injected containers that need not end with ours."""
     kubelet_failure: Note | None = None
     """The reason that the kubelet gives for a failed pod, such as an eviction for its use of disk."""
     waiting: Note | None = None
@@ -71,6 +82,15 @@ class Pod:
         return self.phase not in ("Succeeded", "Failed") and self.exit_code is None
 
     @property
+    def placed(self) -> bool:
+        return self.node is not None or self.started
+
+    @property
+    def lingers(self) -> bool:
+        """Whether only sidecars keep the pod, and with it the GPUs."""
+        return self.has_sidecars and self.exit_code is not None and self.phase not in ("Succeeded", "Failed")
+
+    @property
     def succeeded(self) -> bool:
         return self.exit_code == 0 and self.kubelet_failure is None and not self._oom_killed
 
@@ -89,15 +109,18 @@ class Pod:
             return Suspect(Reason.HOST_OUT_OF_MEMORY, Weight.KUBELET_FACT, detail=detail, evidence=["OOMKilled"])
         failure = self.kubelet_failure
         if failure and failure.reason != "DeadlineExceeded":  # the deadline is how the operator stops a pod
-            return Suspect(_kubelet_reason(failure), Weight.KUBELET_FACT, evidence=[str(failure)])
-        if self.ending and self.ending.reason in ("StartError", "ContainerCannotRun"):
-            detail = "the image cannot run the supervisor, which needs python3"
-            return Suspect(Reason.DEPENDENCY_MISMATCH, Weight.KUBELET_FACT, detail=detail, evidence=[str(self.ending)])
+            return kubelet.of_failed_pod(failure, self.started)
+        if start_error := self.ending and kubelet.of_start_error(self.ending):
+            return start_error
         if self.node_silent:
             return Suspect(Reason.NODE_LOST, Weight.TAKEN_AWAY, evidence=[f"node {self.node} has stopped reporting"])
         if self.deletion_deadline and not self.succeeded:
             note = self.disruption or Note("Deleted")
             return Suspect(_DISRUPTIONS.get(note.reason, Reason.EVICTED), Weight.TAKEN_AWAY, evidence=[str(note)])
+        if self.failed_init and not self.has_deadline:
+            return self.failed_init.suspect()
+        if kubelet.is_untraceable(self.ending) and not self.has_deadline:
+            return _after_a_reboot(self.ending)
         # The supervisor ends every log with a record, unless it is killed itself.
         was_stopped = self.abort_requested_at or self.has_deadline or self.log.records.keys() & {StopRecord, ExitRecord}
         if self.exit_code == _KILLED_EXIT_CODE and not was_stopped:
@@ -107,35 +130,9 @@ class Pod:
         return None
 
 
-def _kubelet_reason(failure: Note) -> Reason:
-    """Translate the kubelet's reason for failing a pod into one of ours."""
-    message = failure.message.lower()
-    if failure.reason == "Evicted":
-        if 'emptydir volume "shm"' in message:
-            return Reason.SHARED_MEMORY_EXHAUSTED
-        if "exceeds the" in message or "exceeded its local ephemeral storage" in message:
-            return Reason.DISK_FULL
-        # Under pressure the kubelet names the containers that use more than they asked for.
-        if f"container {names.CONTAINER} was using" in message:
-            return Reason.HOST_OUT_OF_MEMORY if "resource: memory" in message else Reason.DISK_FULL
-    if failure.reason == "UnexpectedAdmissionError":
-        return Reason.GPU_UNAVAILABLE
-    return {"Preempting": Reason.PREEMPTED, "NodeLost": Reason.NODE_LOST}.get(failure.reason, Reason.EVICTED)
-
-
-def start_obstacle(note: Note) -> Reason | None:
-    """Return why a pod cannot start, given its state or a warning about it or its Job."""
-    message = note.message.lower()
-    if note.reason == "Unschedulable":
-        about_volume = "persistentvolumeclaim" in message or "volume node affinity" in message
-        return Reason.VOLUME_UNAVAILABLE if about_volume else Reason.UNSCHEDULABLE
-    if note.reason in ("FailedMount", "FailedAttachVolume"):
-        if "failed to sync" in message:  # the kubelet's cache is still filling
-            return None
-        return Reason.CONFIG_MISSING if "configmap" in message or "secret" in message else Reason.VOLUME_UNAVAILABLE
-    if note.reason == "FailedCreate" or "runasnonroot" in message:
-        return Reason.POD_REJECTED
-    return _WAITING.get(note.reason)
+def _after_a_reboot(ending: Note | None) -> Suspect:
+    detail = "a node has restarted, and lost the pod's containers"
+    return Suspect(Reason.NODE_LOST, Weight.TAKEN_AWAY, detail=detail, evidence=[str(ending)])
 
 
 def from_object(pod: Mapping[str, Any]) -> Pod:
@@ -160,10 +157,14 @@ def from_object(pod: Mapping[str, Any]) -> Pod:
         uid=metadata["uid"],
         node=pod["spec"].get("nodeName"),
         phase=status.get("phase", "Pending"),
+        has_sandbox=holds("PodReadyToStartContainers"),
         started="running" in state or ended is not None,
+        started_at=_time(state.get("running", {}).get("startedAt")),
         exit_code=ended["exitCode"] if ended else None,
         ended_at=_time(ended.get("finishedAt")) if ended else None,
         ending=_note(ended),
+        failed_init=_failed_init(pod) if status.get("phase") == "Failed" else None,
+        has_sidecars=len(pod["spec"].get("containers", ())) > 1,
         kubelet_failure=_note(status) if status.get("phase") == "Failed" else None,
         waiting=next((note for note in waits if note and start_obstacle(note)), None),
         disruption=_note(conditions["DisruptionTarget"]) if holds("DisruptionTarget") else None,
@@ -173,6 +174,15 @@ def from_object(pod: Mapping[str, Any]) -> Pod:
         abort_requested_at=_time(annotations.get(names.ABORT_ANNOTATION)),
         has_deadline="activeDeadlineSeconds" in pod["spec"],
     )
+
+
+def _failed_init(pod: Mapping[str, Any]) -> FailedInit | None:
+    """Return the init container that failed. A native sidecar is listed among them, and is killed at the pod's end."""
+    sidecars = {each["name"] for each in pod["spec"].get("initContainers", ()) if each.get("restartPolicy")}
+    for each in pod["status"].get("initContainerStatuses", ()):
+        if (ended := each.get("state", {}).get("terminated", {})).get("exitCode") and each["name"] not in sidecars:
+            return FailedInit(each["name"], ended["exitCode"], _note(ended) or Note("Error"))
+    return None
 
 
 def _note(fields: Mapping[str, Any] | None) -> Note | None:

@@ -11,6 +11,7 @@ from qlorajob_supervisor.protocol import records, wire
 from qlorajob_supervisor.protocol.records import Record
 
 _COUNTS = range(2**31)  # what the status can store
+_SIZES = range(2**50)
 
 
 def parse(line: str) -> Record | None:
@@ -33,10 +34,10 @@ def _kind(fields: Any) -> str | None:
     return str(fields.get("kind")) if is_record else None
 
 
-def _in_range(value: Any) -> Any:
-    """Refuse a record with an integer, at any depth, that is negative or too large. Each of them is a count."""
-    if isinstance(value, int) and value not in _COUNTS:
+def _in_range(value: Any, allowed: range = _COUNTS) -> Any:
+    """Refuse a record with an integer, at any depth, that is negative or too large. Each is a count or a size."""
+    if isinstance(value, int) and value not in allowed:
         raise ValueError(f"{value} is not a count")
     for part in vars(value).values() if dataclasses.is_dataclass(value) else value if isinstance(value, list) else ():
-        _in_range(part)
+        _in_range(part, _SIZES if isinstance(value, records.DownloadRecord) else allowed)
     return value

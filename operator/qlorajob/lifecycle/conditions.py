@@ -37,4 +37,4 @@ def with_phase(
         )
         for name, value in holds.items()
     ]
-    return status.changed(phase=phase, reason=reason, message=message, conditions=conditions)
+    return status.changed(phase=phase, reason=reason and str(reason), message=message, conditions=conditions)

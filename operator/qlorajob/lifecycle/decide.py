@@ -9,15 +9,16 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.job import QLoraJob
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Attempt, Images, Phase, Status
-from qlorajob.diagnosis import verdict
+from qlorajob.diagnosis import redaction, verdict
 from qlorajob.diagnosis.suspect import Suspect, Weight
-from qlorajob.lifecycle import active_attempt, outcomes, retries, teardown
+from qlorajob.lifecycle import active_attempt, growth, outcomes, queueing, retries, shape, teardown, waiting
 from qlorajob.lifecycle.conditions import with_phase
-from qlorajob.lifecycle.model import POLL, Decision, DeleteAttempt, Observed, StartAttempt
+from qlorajob.lifecycle.model import POLL, Decision, DeleteAttempt, Observed, ReleaseRoom, StartAttempt
 from qlorajob.planning.findings import Finding, InvalidJob
 from qlorajob.planning.validation import validate
 
 KEPT_ATTEMPTS = 10
+_LONGEST_FINDING = 500
 
 
 def decide(
@@ -32,33 +33,55 @@ def decide(
     decision = Decision(status) if status.finished else _decide_unfinished(manifest, status, observed, defaults, now)
     status = decision.status
     if status.finished:
-        return _decide_finished(manifest, status, observed, now)
-    forgotten = [DeleteAttempt(number) for number in observed.kept_attempts if number < status.attempts[0].number]
-    return dataclasses.replace(decision, actions=[*decision.actions, *forgotten])
+        decision = _decide_finished(manifest, status, observed, now)
+    else:
+        first = status.attempts[0].number if status.attempts else 0
+        forgotten = [DeleteAttempt(number) for number in observed.kept_attempts if number < first]
+        decision = dataclasses.replace(decision, actions=[*decision.actions, *forgotten])
+    if observed.placeholders is not None and not _needs_room(manifest, status, now):
+        return dataclasses.replace(decision, actions=[ReleaseRoom(), *decision.actions])
+    return decision
+
+
+def _needs_room(manifest: Mapping[str, Any], status: Status, now: datetime) -> bool:
+    """Tell whether the placeholders stay. For a job that grows, they do until its next attempt begins."""
+    if status.finished or status.rejected_edit or status.phase is Phase.SUSPENDED or not status.attempts:
+        return False
+    return status.attempts[-1].stopped_for == "Grown" or growth.pods_wanted(validate(manifest).spec, status, now) > 0
 
 
 def _decide_unfinished(
     manifest: Mapping[str, Any], status: Status, observed: Observed, defaults: ClusterDefaults, now: datetime
 ) -> Decision:
     try:
-        job = validate(manifest, status, defaults)
+        job = validate(manifest, status.changed(rejected_edit=None), defaults)
     except InvalidJob as invalid:
-        return _decide_invalid(manifest, status, observed, invalid.findings, now)
-    attempt = status.attempts[-1] if status.attempts else None
+        if not (unedited := _without_edits(manifest, status, invalid.findings)):
+            return _fail_as_invalid(status, invalid.findings, now)
+        job = unedited
+    status, attempt = job.status, status.attempts[-1] if status.attempts else None
     if attempt and attempt.end_time is None:
-        return active_attempt.decide(job, observed, now)
+        if status.rejected_edit and not observed.gang and not attempt.pods_seen:
+            status = status.with_last_attempt(stopped_for="Edited")  # its objects cannot be made from this spec
+        return active_attempt.decide(dataclasses.replace(job, status=status), observed, now)
+    if attempt and attempt.failure and observed.gang and observed.gang.suspended and not job.spec.suspend:
+        return queueing.in_queue(status, observed, now)  # a new Job would undo Kueue's decision about this one
     if attempt and not teardown.is_complete(observed, now):
         return Decision(status, teardown.abort_actions(observed, attempt.number, now), POLL)
     return _between_attempts(job, defaults, now)
 
 
 def _between_attempts(job: QLoraJob, defaults: ClusterDefaults, now: datetime) -> Decision:
-    """Start the next attempt, unless the job is out of time, suspended or still in its back-off."""
+    """Start the next attempt, unless the job is out of time, suspended, wrongly edited or still in its back-off."""
     status, limit = job.status, job.spec.active_deadline_seconds
     if limit and outcomes.active_seconds(status, now) >= limit:
         return Decision(outcomes.deadline_exceeded(job.spec, status, now))
     if job.spec.suspend:
+        status = status.changed(pods=None, pods_reason=None)  # it asks for all its pods when it resumes
         return Decision(with_phase(status, Phase.SUSPENDED, "The job is suspended, and holds no GPUs.", now))
+    if status.rejected_edit:
+        message = f"The job goes on once its spec is corrected. {status.rejected_edit}"
+        return Decision(with_phase(status, Phase.RESTARTING, message, now, reason=Reason.INVALID_SPEC))
     if (
         status.attempts
         and (end := status.attempts[-1].end_time)
@@ -71,26 +94,35 @@ def _between_attempts(job: QLoraJob, defaults: ClusterDefaults, now: datetime) -
     status = status.changed(
         attempt=number,
         attempts=[*status.attempts, Attempt(number=number, start_time=now)][-KEPT_ATTEMPTS:],
+        has_run=waiting.has_run(status) or None,
         images=status.images or Images(trainer=defaults.trainer_image, supervisor=defaults.supervisor_image),
     )
-    return Decision(active_attempt.waiting(status, None, now), [StartAttempt(number)], POLL)
+    status = shape.for_new_attempt(job.spec, status)
+    return Decision(active_attempt.starting(status, None, now), [StartAttempt(number)], POLL)
 
 
-def _decide_invalid(
-    manifest: Mapping[str, Any], status: Status, observed: Observed, findings: list[Finding], now: datetime
-) -> Decision:
-    """Fail a job whose spec is invalid, unless the mistake cannot affect the attempt that is running."""
-    attempt = status.attempts[-1] if status.attempts else None
-    if attempt and attempt.end_time is None and observed.gang and all(f.path.startswith("spec.pod.") for f in findings):
-        # `spec.pod` applies from the next attempt, so a mistake there must not end this one.
-        return active_attempt.decide(
-            validate({**manifest, "spec": {**manifest["spec"], "pod": {}}}, status), observed, now
-        )
-    detail = f"{findings[0]} (and {len(findings) - 1} more)" if findings[1:] else str(findings[0])
-    suspect = Suspect(Reason.INVALID_SPEC, Weight.FATAL_CAUSE, detail=detail, evidence=[*map(str, findings)])
+def _without_edits(manifest: Mapping[str, Any], status: Status, findings: list[Finding]) -> QLoraJob | None:
+    """Return the job as it was, if an edit is what has made it invalid. A slip must not end days of training."""
+    if not status.attempts:
+        return None
+    status = status.changed(rejected_edit=redaction.clean(_summary(findings), _LONGEST_FINDING))
+    try:
+        return validate(shape.without_edits(manifest, status.attempts[-1]), status)
+    except InvalidJob:
+        return None
+
+
+def _fail_as_invalid(status: Status, findings: list[Finding], now: datetime) -> Decision:
+    suspect = Suspect(
+        Reason.INVALID_SPEC, Weight.FATAL_CAUSE, detail=_summary(findings), evidence=[*map(str, findings)]
+    )
     return Decision(
         outcomes.fail(status, verdict.failure(verdict.Verdict(suspect), verdict.JobFacts(is_saved_log=False)), now)
     )
+
+
+def _summary(findings: list[Finding]) -> str:
+    return f"{findings[0]} (and {len(findings) - 1} more)" if findings[1:] else str(findings[0])
 
 
 def _decide_finished(manifest: Mapping[str, Any], status: Status, observed: Observed, now: datetime) -> Decision:

@@ -1,5 +1,6 @@
 """Turns a change of status into events. The operator records them in the cluster, and `qlorajob run` prints them."""
 
+import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -28,6 +29,11 @@ def between(before: Status, after: Status) -> Iterator[Event]:
     """Yield the events for the change from one status to the next."""
     if after.attempt != before.attempt:
         yield Event("AttemptStarted", f"Attempt {after.attempt} has begun.")
+    if before.pods and after.pods and after.pods != before.pods:
+        change = f"The job goes from {before.pods} to {after.pods} pods. {after.pods_reason}"
+        yield Event("Resized", change, is_warning=after.pods < before.pods and after.applied == before.applied)
+    if after.rejected_edit and after.rejected_edit != before.rejected_edit:
+        yield Event("EditRejected", after.rejected_edit, is_warning=True, topic=after.rejected_edit)
     for name in after.corrections[len(before.corrections) :]:
         yield Event(name, _CORRECTIONS[name], is_warning=name != "DeviceBound")
     for dropped in after.optimisations_dropped or ():
@@ -41,7 +47,9 @@ def between(before: Status, after: Status) -> Iterator[Event]:
     if slow and (was_slow is None or was_slow.rank != slow.rank):
         yield Event("Straggler", about_straggler(slow), is_warning=True, topic=str(slow.rank))
     if (after.phase, after.reason) != (before.phase, before.reason):
-        yield from _phase_events(before, after)
+        # An attempt goes through its phases again each time that Kueue admits it.
+        again = str((after.attempts and after.attempts[-1].preemptions) or "")
+        yield from (dataclasses.replace(event, topic=again) for event in _phase_events(before, after))
     if after.remedies != before.remedies and (remedy := after.attempts[-1].remedy):
         yield Event("RemedyApplied", remedy)
 

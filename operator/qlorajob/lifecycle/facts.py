@@ -7,18 +7,19 @@ from qlorajob.api.spec import Spec
 from qlorajob.api.status import Status
 from qlorajob.diagnosis.verdict import JobFacts
 from qlorajob.planning import resolve
-from qlorajob.render import pod
+from qlorajob.render import pod, resources
 
 
 def of(spec: Spec, status: Status) -> JobFacts:
     """Return the spec's values by field path, together with those that the operator or the trainer chose."""
     chosen_micro_batch = status.attempts[-1].micro_batch_size if status.attempts else None
+    requests = resources.requests(spec, status.download_bytes)
     derived = {
         "spec.training.microBatchSize": spec.training.micro_batch_size or chosen_micro_batch,
         "spec.training.compile": bool(spec.training.compile),
-        "spec.pod.sharedMemory": pod.shared_memory(spec),
+        "spec.pod.sharedMemory": resources.shared_memory(spec),
         "spec.pod.image": spec.pod.image or (status.images.trainer if status.images else None),
-        **{f"spec.pod.resources.requests.{name}": value for name, value in pod.requests(spec).items()},
+        **{f"spec.pod.resources.requests.{name}": value for name, value in requests.items()},
     }
     given = dict(_flattened("spec", spec.to_wire())) | ({"spec.pod.env": None} if spec.pod.env else {})
     values = given | derived

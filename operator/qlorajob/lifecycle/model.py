@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from qlorajob.api.status import Status
-from qlorajob.diagnosis.pods import Note, Pod
+from qlorajob.diagnosis.kubelet import Note
+from qlorajob.diagnosis.pods import Pod
 
 POLL = timedelta(seconds=3)
 
@@ -19,6 +20,9 @@ class Gang:
     in_queue: bool = False
     """Whether Kueue manages the Job."""
     suspended: bool = False
+    size: int | None = None
+    managed_by: str | None = None
+    """The controller that runs the Job, if it is not this cluster's own."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Observed:
     """The warning events about pods that have not started, or the API server's refusal to create the Job."""
     kept_attempts: list[int] = field(default_factory=list)
     """The numbers of the attempts whose Jobs still exist."""
+    placeholders: list[Pod] | None = None
+    """The pods that hold room for the job to grow into, or None if their Job does not exist."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,18 @@ class StartAttempt:
     """Create the attempt's objects."""
 
     attempt: int
+
+
+@dataclass(frozen=True)
+class HoldRoom:
+    """Create the Job of this many placeholders."""
+
+    pods: int
+
+
+@dataclass(frozen=True)
+class ReleaseRoom:
+    """Delete the Job of the placeholders."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +67,7 @@ class AbortPod:
 
 @dataclass(frozen=True)
 class ExpirePod:
-    """Have the kubelet stop a pod whose supervisor did not obey an abort. The pod and its log are kept."""
+    """Have the kubelet stop a pod that ignores an abort, or that sidecars keep running. It and its log are kept."""
 
     pod: Pod
 
@@ -82,8 +100,8 @@ class DeleteAttempt:
     attempt: int
 
 
-TeardownAction = AbortPod | ExpirePod | StopPod | DeletePod | StopCreatingPods | DeleteAttempt
-Action = StartAttempt | TeardownAction
+TeardownAction = AbortPod | ExpirePod | StopPod | DeletePod | StopCreatingPods | DeleteAttempt | ReleaseRoom
+Action = StartAttempt | HoldRoom | TeardownAction
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,10 @@ from qlorajob.api.reasons import Reason
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import Failure, Phase, Remedies, Result, Status
 from qlorajob.diagnosis import redaction, verdict
+from qlorajob.diagnosis.catalogue import Then, causes
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.diagnosis.suspect import Suspect, Weight
-from qlorajob.lifecycle import facts, recurrence, remedies, retries
+from qlorajob.lifecycle import facts, recurrence, remedies, retries, shape, waiting
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob_supervisor.protocol.records import CompleteRecord
 
@@ -48,15 +49,22 @@ def with_warnings(status: Status, warnings: list[str] | None) -> Status:
 
 
 def after_failure(spec: Spec, status: Status, failure: Failure, pods: list[Pod], now: datetime) -> Status:
-    """Record an attempt's failure. Then apply a remedy, or else count a retry, or else fail the job."""
+    """Record an attempt's failure. Then apply a remedy, wait again, count a retry or fail the job, in that order."""
     failure = recurrence.judged(spec, status, failure)
     status = close_attempt(status, now, failure)
     so_far, policy = status.remedies or Remedies(), spec.failure_policy
-    remedy = remedies.find(spec, so_far, status.attempts[-1], pods) if policy.remediate else None
+    remedy = remedies.find(spec, so_far, status.attempts, pods) if policy.remediate else None
     if remedy:
         status = status.changed(remedies=so_far.model_copy(update=remedy.changes))
         status, outlook = status.with_last_attempt(remedy=remedy.description), remedy.description
-    elif (count := retries.retries_after(status.attempts, status.retries or 0, policy.max_retries)) is not None:
+    elif _has_too_few_pods(spec, status):
+        assert status.applied
+        outlook = f"The model needs more pods than {spec.distributed.pods} to fit in their memory."
+        status = shape.resized(status, status.applied.pods, outlook).changed(fewest_pods=spec.distributed.pods + 1)
+        status = status.with_last_attempt(remedy=outlook)
+    elif _may_wait_again(spec, status):
+        outlook = "The job frees the nodes that it holds, and tries again."
+    elif (count := retries.retries_after(status, policy.max_retries)) is not None:
         status = recurrence.with_gpus_rotated(spec, status.changed(retries=count), failure)
         outlook = "The job restarts once its pods have stopped."
     else:
@@ -76,10 +84,23 @@ def fail(status: Status, failure: Failure, now: datetime) -> Status:
     return with_phase(status, Phase.FAILED, failure.message, now, reason=failure.reason)
 
 
+def _has_too_few_pods(spec: Spec, status: Status) -> bool:
+    """Tell whether a job that has shrunk lacks memory because its shards have become too large."""
+    failure, asked = status.attempts[-1].failure, status.applied.pods if status.applied else 0
+    is_sharded = spec.distributed.strategy != "ddp" and spec.distributed.pods < asked
+    return is_sharded and failure is not None and failure.reason == remedies.lack_of_memory(spec)
+
+
+def _may_wait_again(spec: Spec, status: Status) -> bool:
+    """Tell whether the last attempt ended only so as not to hold nodes while its other pods had none."""
+    last = status.attempts[-1]
+    if not (last.failure and causes()[last.failure.reason].then == Then.WAIT and waiting.lacks_nodes(last)):
+        return False
+    return waiting.has_run(status) or (status.active_seconds or 0) < spec.failure_policy.start_timeout_seconds
+
+
 def _original_cause(status: Status) -> Failure | None:
     """Return the earlier node fault, if the pods could not be scheduled only because they had to avoid that node."""
-    *earlier, last = status.attempts
-    if last.failure and last.failure.reason == Reason.UNSCHEDULABLE and earlier and earlier[-1].remedy:
-        cause = earlier[-1].failure
-        return cause if cause and cause.reason in remedies.NODE_FAULTS else None
-    return None
+    placed = [each for each in status.attempts if not (each.failure and each.failure.reason == Reason.UNSCHEDULABLE)]
+    cause = placed[-1].failure if placed and placed[-1].remedy else None
+    return cause if cause and cause.reason in (*remedies.NODE_FAULTS, *remedies.START_FAULTS) else None

@@ -1,4 +1,4 @@
-"""Tells from the retries whether a crash is the job's or a GPU's.
+"""Tells from the retries whether a crash is the job's or a GPU's, and whether it is the job that fills the disks.
 
 Every attempt computes the same steps, so a crash of the job's own comes back at its step, on whichever GPU. One that
 comes back on its GPU, whatever that GPU is computing, is the hardware's.
@@ -14,11 +14,15 @@ from qlorajob.diagnosis.suspect import Suspect, Weight
 from qlorajob.lifecycle import facts
 
 _CRASHES = (Reason.CUDA_KERNEL_ERROR, Reason.NATIVE_CRASH)
+_EVICTIONS_THAT_ARE_NO_CHANCE = 3
 
 
 def judged(spec: Spec, status: Status, failure: Failure) -> Failure:
     """Return the last attempt's failure, with what the earlier attempts add to it."""
     *earlier, last = status.attempts
+    if _fills_every_disk(status, failure):
+        detail = f"the node's disk has filled up in {_EVICTIONS_THAT_ARE_NO_CHANCE} attempts in a row that made no step"
+        return _renamed(spec, status, failure, Suspect(Reason.DISK_FULL, Weight.FATAL_CAUSE, detail=detail))
     if failure.reason not in _CRASHES:
         return failure
     crashes = [(each, each.failure) for each in earlier if each.failure and each.failure.reason in _CRASHES]
@@ -62,6 +66,23 @@ def _as_hardware_fault(
     occasions = " and ".join(f"rank {each.rank} at step {step_of(attempt, each) or 0}" for attempt, each in both)
     gpu = f"the GPU {failure.gpu}" if failure.gpu else "the same GPU"
     detail = f"the crash follows {gpu} and not the work: it has hit {occasions}"
-    suspect = Suspect(Reason.GPU_HARDWARE_FAULT, Weight.FATAL_CAUSE, failure.rank, detail=detail)
+    return _renamed(
+        spec, status, failure, Suspect(Reason.GPU_HARDWARE_FAULT, Weight.FATAL_CAUSE, failure.rank, detail=detail)
+    )
+
+
+def _fills_every_disk(status: Status, failure: Failure) -> bool:
+    """The kubelet's message leaves out what a pod has put in its volumes, so only repetition shows that use."""
+    recent = status.with_last_attempt(failure=failure).attempts[-_EVICTIONS_THAT_ARE_NO_CHANCE:]
+
+    def is_such_an_eviction(attempt: Attempt) -> bool:
+        said = " ".join(attempt.failure.evidence) if attempt.failure else ""
+        made_steps = (attempt.last_step or 0) > (attempt.from_step or 0)
+        return "low on resource: ephemeral-storage" in said and attempt.running_time is not None and not made_steps
+
+    return sum(map(is_such_an_eviction, recent)) == _EVICTIONS_THAT_ARE_NO_CHANCE
+
+
+def _renamed(spec: Spec, status: Status, failure: Failure, suspect: Suspect) -> Failure:
     fault = verdict.failure(verdict.Verdict(suspect), facts.of(spec, status))
     return failure.model_copy(update=fault.model_dump(include={"reason", "message", "fix"}))

@@ -10,10 +10,12 @@ from qlorajob.api.spec import Spec
 from qlorajob.api.status import Attempt, Remedies
 from qlorajob.diagnosis import verdict
 from qlorajob.diagnosis.pods import Pod
-from qlorajob.render.pod import shared_memory
+from qlorajob.render.resources import shared_memory
 
 NODE_FAULTS = (Reason.GPU_HARDWARE_FAULT, Reason.GPU_UNAVAILABLE, Reason.GPU_ARCH_UNSUPPORTED)
-CURABLE = (*NODE_FAULTS, Reason.GPU_OUT_OF_MEMORY, Reason.HOST_OUT_OF_MEMORY, Reason.SHARED_MEMORY_EXHAUSTED)
+START_FAULTS = (Reason.NODE_REFUSED_POD, Reason.SANDBOX_FAILED, Reason.CONTAINER_START_FAILED)
+_SHORTAGES = (Reason.GPU_OUT_OF_MEMORY, Reason.HOST_OUT_OF_MEMORY, Reason.SHARED_MEMORY_EXHAUSTED)
+CURABLE = (*NODE_FAULTS, *START_FAULTS, *_SHORTAGES)
 _MOST_AVOIDED_NODES = 16
 _LARGEST_SHARED_MEMORY = 64 * 2**30
 _SHARED_MEMORY_GROWTH = 4
@@ -38,18 +40,34 @@ def applied(spec: Spec, remedies: Remedies | None) -> Spec:
     )
 
 
-def find(spec: Spec, so_far: Remedies, attempt: Attempt, pods: list[Pod]) -> Remedy | None:
-    """Return the remedy for an attempt's failure, if there is one. `spec` must have the earlier remedies applied."""
+def without_those_for_memory(so_far: Remedies | None) -> Remedies | None:
+    """Drop the remedies that override the micro-batch and the checkpointing."""
+    overrides = ("micro_batch_size", "micro_batch_tokens", "uncheckpointed_layers", "gradient_checkpointing")
+    left = so_far and so_far.model_copy(update=dict.fromkeys(overrides))
+    return None if left == Remedies() else left
+
+
+def lack_of_memory(spec: Spec) -> Reason:
+    """Return the reason for a failure in which the device that trains has run out of memory."""
+    return Reason.GPU_OUT_OF_MEMORY if spec.distributed.gpus_per_pod else Reason.HOST_OUT_OF_MEMORY
+
+
+def find(spec: Spec, so_far: Remedies, attempts: list[Attempt], pods: list[Pod]) -> Remedy | None:
+    """Return the remedy for the last attempt's failure, if there is one. `spec` must be the one in force."""
+    *earlier, attempt = attempts
     assert attempt.failure
     reason = attempt.failure.reason
     # Loading the model takes as much memory whatever the batch, and on a GPU the batch is not in the host's memory.
     batch_can_help = not spec.script and attempt.last_step is not None
-    if reason == (Reason.GPU_OUT_OF_MEMORY if spec.distributed.gpus_per_pod else Reason.HOST_OUT_OF_MEMORY):
+    if reason == lack_of_memory(spec):
         return _less_memory(spec, so_far, attempt) if batch_can_help else None
     if reason == Reason.SHARED_MEMORY_EXHAUSTED:
         return _more_shared_memory(spec)
-    if reason in NODE_FAULTS and (node := attempt.failure.node) and not _all_fail_alike(reason, pods):
-        room = _MOST_AVOIDED_NODES if reason == Reason.GPU_HARDWARE_FAULT else 1
+    node, before = attempt.failure.node, earlier[-1].failure if earlier else None
+    # The scheduler does not learn from a kubelet's refusal, and would choose that node again and again.
+    refuses_again = reason in START_FAULTS and before is not None and (before.reason, before.node) == (reason, node)
+    if (reason in NODE_FAULTS or refuses_again) and node and not _all_fail_alike(reason, pods):
+        room = _MOST_AVOIDED_NODES if reason == Reason.GPU_HARDWARE_FAULT or refuses_again else 1
         if node not in so_far.avoided_nodes and len(so_far.avoided_nodes) < room:
             return Remedy({"avoided_nodes": [*so_far.avoided_nodes, node]}, f"The pods stay off the node {node}.")
     return None

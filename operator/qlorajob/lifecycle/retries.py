@@ -4,22 +4,25 @@ import itertools
 from datetime import timedelta
 
 from qlorajob.api.reasons import Reason
-from qlorajob.api.status import Attempt
+from qlorajob.api.status import Attempt, Status
 from qlorajob.diagnosis.catalogue import Then, causes
+from qlorajob.lifecycle import waiting
 from qlorajob.lifecycle.recurrence import step_of
 
 _FIRST_DELAY = timedelta(seconds=5)
 _LONGEST_DELAY = timedelta(minutes=5)
 
 
-def retries_after(attempts: list[Attempt], retries: int, max_retries: int) -> int | None:
+def retries_after(status: Status, max_retries: int) -> int | None:
     """Return what the retry count becomes if the last attempt is retried, or None if it must not be retried."""
-    *earlier, last = attempts
+    *earlier, last = status.attempts
     assert last.failure
     then = causes()[last.failure.reason].then
-    retries = 0 if _saved_progress(last) else retries
+    retries = 0 if _saved_progress(last) else status.retries or 0
     if then == Then.RESUME:
         return retries
+    if then == Then.WAIT and last.running_time is None and waiting.has_run(status):
+        then = Then.RETRY_ALWAYS  # its image and its volumes have worked before
     previous = earlier[-1] if earlier and not earlier[-1].remedy else None
     if previous and previous.failure and previous.failure.reason == last.failure.reason:
         if then == Then.RETRY_ONCE and not _saved_progress(last):
@@ -35,6 +38,8 @@ def delay(attempts: list[Attempt]) -> timedelta:
     def got_nowhere(attempt: Attempt) -> bool:
         return attempt.failure is not None and not attempt.remedy and not _saved_progress(attempt)
 
+    if attempts[-1].stopped_for in ("Edited", "Shrunk", "Grown"):
+        return timedelta()  # other pods could take the room meanwhile
     fruitless = len(list(itertools.takewhile(got_nowhere, reversed(attempts))))
     return min(_FIRST_DELAY * (1 << max(0, fruitless - 1)), _LONGEST_DELAY)
 

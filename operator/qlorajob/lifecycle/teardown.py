@@ -21,7 +21,13 @@ _PATIENCE_PAST_GRACE = timedelta(seconds=30)
 
 def is_complete(observed: Observed, now: datetime) -> bool:
     """Tell whether all pods have ended and the Job will create no more."""
-    return not _awaited(observed, now) and not (observed.gang and observed.gang.may_create_pods)
+    may_create_pods = observed.gang and observed.gang.may_create_pods
+    return not (_awaited(observed, now) or _lingering(observed) or may_create_pods)
+
+
+def has_leaving_pods(observed: Observed, now: datetime) -> bool:
+    """Tell whether a deleted pod has yet to end."""
+    return any(pod.deletion_deadline for pod in _awaited(observed, now))
 
 
 def abort_actions(observed: Observed, attempt: int, now: datetime) -> list[Action]:
@@ -58,6 +64,11 @@ def _awaited(observed: Observed, now: datetime) -> list[Pod]:
     return [pod for pod in observed.pods if pod.alive and not is_given_up(pod)]
 
 
+def _lingering(observed: Observed) -> list[Pod]:
+    """Return the pods whose sidecars have not been told to end."""
+    return [pod for pod in observed.pods if pod.lingers and not pod.has_deadline and not pod.deletion_deadline]
+
+
 def _can_be_asked(pod: Pod) -> bool:
     """Tell whether the pod has a running supervisor that a request can reach."""
     return pod.started and not pod.node_silent and not pod.deletion_deadline
@@ -67,6 +78,7 @@ def _without_a_supervisor(observed: Observed, attempt: int, now: datetime) -> li
     """Return the actions for the pods that cannot be asked to stop, and then for the Job itself."""
     pods = _awaited(observed, now)
     steps: list[Action] = [DeletePod(pod) for pod in pods if not pod.deletion_deadline and not _can_be_asked(pod)]
+    steps += map(ExpirePod, _lingering(observed))
     # This comes last, because it deletes any pod that still runs. A Job under Kueue is deleted to free its quota.
     if not pods and observed.gang and observed.gang.may_create_pods:
         steps.append(DeleteAttempt(attempt) if observed.gang.in_queue else StopCreatingPods(attempt))

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import qlorajob_supervisor
 from qlorajob.diagnosis import log
-from qlorajob.diagnosis.pods import Note, Pod
+from qlorajob.diagnosis.kubelet import Note
+from qlorajob.diagnosis.pods import Pod
 from qlorajob_supervisor import processes
 from qlorajob_supervisor.oom import OomWatch
 from qlorajob_supervisor.protocol.records import MARK

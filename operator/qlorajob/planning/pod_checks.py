@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from qlorajob.api import names, quantity
 from qlorajob.api.base import DNS_NAME
 from qlorajob.api.defaults import ClusterDefaults
-from qlorajob.api.spec import Spec
+from qlorajob.api.spec import Distributed, Spec
 from qlorajob.planning.findings import Finding
 
 _RESOURCE_NAMES = ("cpu", "memory", "ephemeral-storage")
@@ -23,13 +23,14 @@ _RESERVED_KEYS = re.compile(
     rf"({names.GROUP}|batch\.kubernetes\.io|kueue\.x-k8s\.io|.*security\.\w+\.kubernetes\.io)/.*"
     r"|job-name|controller-uid|app\.kubernetes\.io/managed-by"
 )
+_TOPOLOGY_ANNOTATION = re.compile(r"kueue\.x-k8s\.io/podset-[-a-z]*(topology|slice-size)[-a-z]*")
 _RESERVED_FOLDERS = ("/qlorajob", "/mnt/pvc", "/mnt/configmap", "/dev", "/proc", "/sys")
 
 
 def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
     """Yield every finding about `spec.pod`."""
     yield from _resources(spec, defaults.gpu_resource_name)
-    for each in (_environment, _placement, _metadata, _volumes):
+    for each in (_environment, _placement, _devices, _metadata, _volumes):
         yield from each(spec)
     yield from _allowed(spec, defaults)
 
@@ -67,7 +68,25 @@ def _environment(spec: Spec) -> Iterator[Finding]:
             yield Finding(f"spec.pod.envFrom[{index}]", "needs exactly one of secretRef and configMapRef")
 
 
+def _devices(spec: Spec) -> Iterator[Finding]:
+    claims, nccl = spec.pod.resource_claims or [], spec.distributed.nccl
+    for index, claim in enumerate(claims):
+        path = f"spec.pod.resourceClaims[{index}]"
+        if (claim.resource_claim_name is None) == (claim.resource_claim_template_name is None):
+            yield Finding(path, "needs exactly one of resourceClaimTemplateName and resourceClaimName")
+        if claim.name in (earlier.name for earlier in claims[:index]):
+            yield Finding(f"{path}.name", "is used twice")
+        if claim.supplies_gpus and not spec.distributed.gpus_per_pod:
+            yield Finding(path, "supplies GPUs, so spec.distributed.gpusPerPod must say how many")
+        elif claim.supplies_gpus and claim.resource_claim_name and spec.distributed.pods > 1:
+            yield Finding(path, "would give every pod the same GPUs: use resourceClaimTemplateName")
+    if nccl.efa and nccl.infiniband == "enabled":
+        yield Finding("spec.distributed.nccl.efa", "cannot be set with infiniband: enabled, which rules EFA out")
+
+
 def _placement(spec: Spec) -> Iterator[Finding]:
+    if (spec.distributed.min_pods or 0) > spec.distributed.pods:
+        yield Finding("spec.distributed.minPods", Distributed.WITHIN_PODS.message)
     if (spec.pod.priority_class_name or "").startswith("system-"):
         yield Finding("spec.pod.priorityClassName", "is reserved for the cluster's own pods")
     for index, toleration in enumerate(spec.pod.tolerations):
@@ -89,6 +108,8 @@ def _metadata(spec: Spec) -> Iterator[Finding]:
                 yield Finding(path, "is not a valid key")
             elif section != "annotations" and not re.fullmatch(f"({_LABEL_VALUE})?", value, re.ASCII):
                 yield Finding(path, "is not a valid label")
+            elif _TOPOLOGY_ANNOTATION.fullmatch(key):
+                yield from [Finding(path, "belongs in spec.pod.annotations")] * (section != "annotations")
             elif section != "nodeSelector" and _RESERVED_KEYS.fullmatch(key):
                 advice = ": put it in metadata.labels" if key.startswith(names.KUEUE_PREFIX) else ""
                 yield Finding(path, f"is reserved{advice}")
@@ -119,6 +140,7 @@ def _allowed(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
     listed = {
         "image": (spec.pod.image, defaults.allowed_images),
         "serviceAccountName": (spec.pod.service_account_name, defaults.allowed_service_accounts),
+        "runtimeClassName": (spec.pod.runtime_class_name, defaults.allowed_runtime_classes),
     }
     for field, (value, patterns) in listed.items():
         if value and not any(fnmatch.fnmatchcase(value, pattern) for pattern in patterns):
