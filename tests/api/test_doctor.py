@@ -12,7 +12,7 @@ import pytest
 
 from qlorajob.api import crd, names
 from qlorajob.cli.commands import qlorajob
-from qlorajob.doctor import operator_checks
+from qlorajob.doctor import job_checks, operator_checks
 from tests.support.cluster import CHART, eventually
 from tests.support.jobs import QLORAJOB, cli, manifest, merged
 
@@ -272,7 +272,8 @@ def test_room_for_only_min_pods_is_a_warning(here):
     assert "enough for minPods" in here.doctor(job(distributed={"pods": 3, "minPods": 2})).of("nodes", "warning")
 
 
-def test_each_state_of_a_claim(here):
+def test_each_state_of_a_claim(here, monkeypatch):
+    monkeypatch.setattr(job_checks, "_BINDING_SECONDS", 0)
     here.add_nodes(gpu_node("a", 2, zone="x"))
     elsewhere = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["y"]}]}]}
     here.add_bound_claim("disk", ["ReadWriteOnce"], nodeAffinity={"required": elsewhere})
@@ -292,6 +293,17 @@ def test_each_state_of_a_claim(here):
     assert "a: cannot reach the claim disk" in results.of("nodes", "failed")
     # A pod would bind the claim, perhaps in a zone without GPUs.
     assert "it is not bound" in here.doctor(flags=["--claim=late"]).of("files", "notChecked")
+
+
+@pytest.mark.long
+def test_a_new_claim_is_given_time_to_be_bound(here, monkeypatch):
+    here.apply(claim("new", volumeName="afterwards"))
+    monkeypatch.setattr(job_checks, "_BINDING_SECONDS", 0)
+    assert "not bound to the volume afterwards" in here.doctor(flags=["--claim=new"]).of("claim", "failed")
+    monkeypatch.setattr(job_checks, "_BINDING_SECONDS", 90)
+    spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "hostPath": {"path": "/unused"}}
+    here.apply(thing("PersistentVolume", "afterwards", spec=spec))
+    assert "new is bound" in here.doctor(flags=["--claim=new", "--no-pods"]).of("claim", "passed")
 
 
 def test_what_the_job_names_must_exist(here):

@@ -180,15 +180,14 @@ def test_text_that_the_terminal_cannot_show_is_escaped():
     assert "caf\\xe9" in done.stdout
 
 
-@pytest.mark.parametrize(("no_proxy", "expected"), [("", "proxy"), ("127.0.0.1", "server")])
-def test_the_cluster_is_reached_through_the_environments_proxy_unless_it_is_exempt(tmp_path, no_proxy, expected):
+def test_a_cluster_on_loopback_is_reached_without_the_environments_proxy(tmp_path):
     def refusing(name):
         return web.serving(lambda *_: (403, {"message": f"refused by the {name}"}, {}))
 
     with refusing("server") as server, refusing("proxy") as proxy:
         kubeconfig = kubeconfig_for(server, tmp_path)
-        environment = os.environ | {"http_proxy": proxy, "no_proxy": no_proxy}
-        assert f"refused by the {expected}" in cli("explain", "job", "--kubeconfig", kubeconfig, env=environment).stderr
+        environment = os.environ | {"http_proxy": proxy, "no_proxy": "", "NO_PROXY": ""}
+        assert "refused by the server" in cli("explain", "job", "--kubeconfig", kubeconfig, env=environment).stderr
 
 
 @pytest.mark.parametrize("flags", [["-n", "ml"], ["-nml"], ["-n=ml"], ["--namespace=ml"], ["--names", "ml"]])

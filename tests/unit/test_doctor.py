@@ -321,6 +321,15 @@ def test_only_what_the_trainer_needs_is_a_failure(try_files, monkeypatch, method
     assert_says(result, grade, words)
 
 
+def test_a_volume_that_ignores_exclusive_creation_is_a_warning(try_files, monkeypatch):
+    really_open = Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, mode="r", *a, **k: really_open(path, mode.replace("x", "w"), *a, **k)
+    )
+    (result,) = try_files(ClaimUse("c", written=[""]))
+    assert_says(result, "warning", "two attempts could write at once")
+
+
 CREATING = {"waiting": {"reason": "ContainerCreating"}}
 
 

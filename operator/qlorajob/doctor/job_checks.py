@@ -8,8 +8,9 @@ from qlorajob.doctor.judge.claims import ClaimUse
 from qlorajob.doctor.judge.placement import Demand
 from qlorajob.doctor.judge.references import NamedObject
 from qlorajob.doctor.judge.results import Answer, Listing, Object, Refusal
-from qlorajob.doctor.temporary import Reporter
+from qlorajob.doctor.temporary import Reporter, poll
 
+_BINDING_SECONDS = 20  # Kubernetes looks at an unbound claim again every 15 s
 _GROUPS = {
     "PriorityClass": "scheduling.k8s.io",
     "RuntimeClass": "node.k8s.io",
@@ -46,13 +47,13 @@ async def named_objects(
 
 async def claim(inquiry: Inquiry, use: ClaimUse, pod: Object, pods: int, is_in_file: bool, report: Reporter) -> Answer:
     """Check a claim's state and access modes, and return it."""
-    found, storage_class = await inquiry.get(path("v1", "PersistentVolumeClaim", inquiry.namespace, use.name)), None
-    if (
-        not isinstance(found, Refusal)
-        and not claims.is_bound(found)
-        and (name := found["spec"].get("storageClassName"))
-    ):
-        storage_class = await inquiry.get(path("storage.k8s.io/v1", "StorageClass", name=name))
+    place, storage_class = path("v1", "PersistentVolumeClaim", inquiry.namespace, use.name), None
+    found = await inquiry.get(place)
+    if not isinstance(found, Refusal) and not claims.is_bound(found):
+        if name := found["spec"].get("storageClassName"):
+            storage_class = await inquiry.get(path("storage.k8s.io/v1", "StorageClass", name=name))
+        if claims.may_bind_soon(found, storage_class):
+            found = await poll(lambda: inquiry.get(place), claims.is_bound, _BINDING_SECONDS)
     report(claims.state(use.name, found, storage_class, inquiry.namespace, is_in_file))
     if not isinstance(found, Refusal):
         report(claims.access(use, found, pod, pods))

@@ -44,6 +44,12 @@ def is_bound(claim: Answer) -> bool:
     return not isinstance(claim, Refusal) and claim["status"].get("phase") == "Bound"
 
 
+def may_bind_soon(claim: Object, storage_class: Answer | None) -> bool:
+    """Tell whether an unbound claim gets its volume without a pod, so that it may only be too new."""
+    at_once = isinstance(storage_class, dict) and storage_class.get("volumeBindingMode") == "Immediate"
+    return claim["status"].get("phase") == "Pending" and (at_once or "volumeName" in claim["spec"])
+
+
 def state(name: str, claim: Answer, storage_class: Answer | None, namespace: str, is_in_file: bool) -> CheckResult:
     """Judge whether a pod could mount the claim. `storage_class` is that of a claim which is not bound."""
     if isinstance(claim, Refusal):
@@ -62,6 +68,8 @@ def state(name: str, claim: Answer, storage_class: Answer | None, namespace: str
     fix, class_name = f"See `kubectl describe pvc -n {namespace} {name}`.", claim["spec"].get("storageClassName")
     if claim["status"].get("phase") == "Lost":
         return CLAIM.failed(f"The claim {name} has lost its volume.", fix)
+    if volume := claim["spec"].get("volumeName"):
+        return CLAIM.failed(f"The claim {name} is not bound to the volume {volume}, which it names.", fix)
     if storage_class is None:
         fix = "Create a PersistentVolume for it, or create it again with a storageClassName."
         return CLAIM.failed(f"The claim {name} is not bound, and has no storage class.", fix)

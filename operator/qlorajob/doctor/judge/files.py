@@ -9,6 +9,7 @@ from qlorajob.doctor.judge.results import Answer, Check, CheckResult, Object, Re
 
 FILES = Check("files")
 _DISPENSABLE = ("overwrite", "rename", "chmod")
+_EXCLUSIVE = "create exclusively"
 _LITTLE_SPACE = 2**30
 _HOPELESS = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 _MOUNT_ERRORS = ("FailedMount", "FailedAttachVolume")
@@ -93,12 +94,15 @@ def _report(use: ClaimUse, report: Object) -> Iterator[CheckResult]:
 
 def _operations(subject: str, errors: dict[str, str | None], is_needed: bool, rights: str) -> CheckResult:
     failing = {name: error for name, error in errors.items() if error}
-    if vital := [f"{name} ({error})" for name, error in failing.items() if name not in _DISPENSABLE]:
+    if vital := [f"{name} ({error})" for name, error in failing.items() if name not in (*_DISPENSABLE, _EXCLUSIVE)]:
         message = f"{subject} cannot {', '.join(vital)}."
         fix = rights if "create" in failing else "Mount the volume with options that allow it: see docs/storage.md."
         if is_needed:
             return FILES.failed(message, fix)
         return FILES.warning(message, f"{fix} If the job only reads there, set readOnly on its mount.")
+    if _EXCLUSIVE in failing:
+        message = f"{subject} cannot {_EXCLUSIVE} ({failing[_EXCLUSIVE]}), so two attempts could write at once."
+        return FILES.warning(message, "Use a bucket's own URI, or another kind of volume.")
     working = ", ".join(name for name in errors if name not in failing)
     without = f" It cannot {' or '.join(failing)}, which the built-in trainer does without." if failing else ""
     return FILES.passed(f"{subject} can {working}.{without}")
