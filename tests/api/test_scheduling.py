@@ -1,4 +1,4 @@
-"""Queues, gang schedulers and pod classes on a real control plane. The tests play the queue's and the scheduler's part."""
+"""Queues, gang schedulers and pod classes on a real control plane. The tests play the parts that do not run here."""
 
 import json
 

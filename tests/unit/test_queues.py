@@ -5,6 +5,8 @@ from datetime import timedelta
 
 import pytest
 
+from qlorajob.controller.cache import Cache
+from qlorajob.controller.metrics import Metrics
 from qlorajob.diagnosis.kubelet import Note
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle.decide import decide
@@ -126,6 +128,22 @@ def test_a_job_that_kueue_suspends_is_kept_and_its_time_in_the_queue_counts_agai
     assert (attempt.preemptions, attempt.from_step, attempt.last_step, job.status.active_seconds) == (1, 3, 4, 11)
     job.see(ended(0, COMPLETE, code=0), ended(1, code=0), gang=ADMITTED)
     assert job.status.phase == "Succeeded"
+
+
+def test_gpu_time_is_counted_for_each_admission_and_not_for_the_queue():
+    job, metrics = admitted(), Metrics(Cache())
+
+    def see(*pods, **seen):
+        before = job.status
+        job.see(*pods, **seen)
+        metrics.count(before, job.status)
+
+    see(gang=IN_QUEUE, after=100)
+    job.edit(suspend=True)
+    see(gang=IN_QUEUE, after=DAY)
+    see(gang=None)
+    outcomes = [{"outcome": outcome} for outcome in ("useful", "lost")]
+    assert [metrics.registry.get_sample_value("qlorajob_gpu_seconds_total", each) for each in outcomes] == [200, 0]
 
 
 def test_pods_that_are_still_leaving_when_kueue_admits_the_job_again_are_no_failure():

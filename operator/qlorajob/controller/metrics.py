@@ -50,15 +50,16 @@ class Metrics:
         registry.register(self)
 
     def count(self, before: Status, after: Status) -> None:
-        """Count the failure and the GPU time of an attempt that ended with this change of status."""
+        """Count the failure and the GPU time of an attempt whose pods stopped with this change of status."""
         last = after.attempts[-1] if after.attempts else None
         ended = last if last and last.end_time and before.attempts and not before.attempts[-1].end_time else None
         if failure := (after.failure if not before.failure else None) or (ended.failure if ended else None):
             self._failures.labels(failure.reason, str(after.finished).lower()).inc()
-        if ended and ended.end_time and ended.running_time:
-            gpus = (ended.pods or 0) * (ended.gpus_per_pod or 0)
-            spent = gpus * max(0, (ended.end_time - ended.running_time).total_seconds())
-            kept = 1 if after.phase is Phase.SUCCEEDED else _share_kept(ended)
+        # The active time grows whenever the pods stop, which under Kueue they can do several times in one attempt.
+        if last and last.running_time and (active := (after.active_seconds or 0) - (before.active_seconds or 0)):
+            running = max(0, active - (last.running_time - last.start_time).total_seconds())
+            spent = (last.pods or 0) * (last.gpus_per_pod or 0) * running
+            kept = 1 if after.phase is Phase.SUCCEEDED else _share_kept(last)
             self._gpu_seconds.labels("useful").inc(spent * kept)
             self._gpu_seconds.labels("lost").inc(spent * (1 - kept))
 

@@ -50,7 +50,8 @@ def saved_steps(attempt: Attempt) -> int:
     An evicted attempt counts all its steps, because its ranks save a checkpoint after the attempt has been closed.
     """
     reason = attempt.failure.reason if attempt.failure else None
-    saves_on_its_way_out = reason in (Reason.EVICTED, Reason.PREEMPTED) and attempt.from_step is not None
+    is_evicted = attempt.queued or reason in (Reason.EVICTED, Reason.PREEMPTED)
+    saves_on_its_way_out = is_evicted and attempt.from_step is not None
     saved = attempt.last_step if saves_on_its_way_out else attempt.checkpoint_step
     return max(0, (saved or 0) - (attempt.from_step or 0))
 
