@@ -15,6 +15,7 @@ from qlorajob_trainer.distributed.group import exit_now
 from qlorajob_trainer.export import checks, reloading, results
 from qlorajob_trainer.loop import TrainingLoop
 from qlorajob_trainer.objectives.sft import Sft
+from qlorajob_trainer.preflight import downloads
 from qlorajob_trainer.preflight import setup as preflight
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.progress import History, ProgressMeter
@@ -44,6 +45,8 @@ def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Re
     """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
     checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
     channel.send(Position("loading"))
+    if setup.download:
+        downloads.fetch_weights(setup.base, setup.download, setup.group)
     runner = ModelRunner(setup, checkpointer)
     results.require_possible(setup, runner.loaded.loader, runner.model)
     model = runner.distribute()

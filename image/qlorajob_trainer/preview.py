@@ -17,6 +17,8 @@ from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.models import base_model
+from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.bucket_model import BucketModel
 from qlorajob_trainer.preflight.encoding import encoder_for
 
 _BINS, _BAR_WIDTH = 8, 40
@@ -25,7 +27,7 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160
 
 def show(plan: Plan, count: int) -> None:
     """Print the files read, the first `count` examples, a histogram of lengths and the counts of rows."""
-    base = base_model.inspect(plan, base_model.resolve_commit(plan))
+    base = _inspect(plan)
     training, encoder = plan.training, encoder_for(plan, base)
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
         preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
@@ -46,6 +48,14 @@ def show(plan: Plan, count: int) -> None:
             print(f"They make {len(lengths)} examples, as the template rewrites a turn once another follows it.")
         warnings = (warning.translate(_ESCAPES | {ord("\n"): " "}) for warning in summary.warnings)
         sys.stdout.writelines(f"Warning: {warning}\n" for warning in warnings)
+
+
+def _inspect(plan: Plan) -> ModelInfo:
+    if not plan.model_source:
+        return base_model.inspect(plan, base_model.resolve_commit(plan))
+    found = BucketModel.find(plan.model_source)
+    found.fetch_companions()
+    return base_model.inspect(plan, None, copy=found.folder)
 
 
 def _highlighted(example: Example, tokenizer: Any) -> str:

@@ -24,7 +24,7 @@ def build(
         **dict(choices),
         **dict(counts),
         **setup.data.summary.model_dump(include={"rows_read", "rows_truncated", "rows_skipped"}),
-        model=setup.base.name,
+        model=setup.base.title,
         model_revision=setup.base.revision,
         world_size=group.world_size,
         strategy=plan.strategy,

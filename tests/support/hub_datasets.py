@@ -146,7 +146,7 @@ WITHOUT_CONFIGS = {
     "shards without train": Case("", CHATS, None, told="one of test_sft, train_gen, train_sft"),
     "shards of a named split": Case(None, CHATS, shards("train_gen"), {"split": "train_gen"}),
     "a word of shards": Case(None, CHATS, None, {"split": "sft"}, told="has no split sft"),
-    "folders come first": Case(None, "train/a.csv test/b.csv train.csv", "train/a.csv"),
+    "folders come first": Case(None, "train/a.csv test/b.csv train.csv", "train/a.csv", told="left out: train.csv"),
     "words": Case(None, "en/training.csv de/my_train2.csv dev.csv", "de/my_train2.csv en/training.csv"),
     "a word for a split": Case(None, "train.csv dev.csv", "dev.csv", {"split": "validation"}),
     "a word twice": Case(None, "train_train.csv", "train_train.csv train_train.csv", told="repeated"),

@@ -11,6 +11,7 @@ import json
 import re
 import ssl
 import subprocess
+import sys
 import threading
 import urllib.parse
 
@@ -166,4 +167,6 @@ def as_the_hub(hub, monkeypatch, cache):
         for name, value in settings.items():
             patch.setattr(constants, name, value)
         patch.setattr(hf_api.api, "endpoint", url)
+        if transformers := sys.modules.get("transformers.utils.hub"):
+            patch.setattr(transformers, "_hf_api", None)  # it keeps a client, with the endpoint of its first use
         yield hub

@@ -5,7 +5,7 @@ import glob
 import posixpath
 import re
 
-from fsspec.utils import glob_translate
+from fsspec.utils import glob_translate  # type: ignore[import-untyped]
 
 from qlorajob.api.locations import Dataset
 from qlorajob_trainer.data import files, folders, splits

@@ -41,6 +41,8 @@ def add(model: Any, plan: Plan, base: ModelInfo, rows: TokenRows | None = None) 
     )
     set_seed(plan.training.seed)
     adapted = get_peft_model(model, config, revision=base.revision)
+    if base.uri:
+        adapted.active_peft_config.base_model_name_or_path = base.uri
     if base.recipe > 1 and any(map(architecture.is_experts, skeleton.modules())):
         adapted.active_peft_config.target_modules = set(chosen["target_modules"])  # PEFT has shortened them
     for layer in layers(adapted).values() if lora.dropout and not drops_itself else ():

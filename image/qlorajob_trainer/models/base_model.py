@@ -27,6 +27,13 @@ class ModelInfo:
     trust_remote_code: bool = False
     recipe: int = RECIPE
     """How the model is set up for training. An output keeps the recipe that it began with."""
+    uri: str | None = None
+    """The place in a bucket that `name` is a copy of."""
+
+    @property
+    def title(self) -> str:
+        """What results and messages call it."""
+        return self.uri or self.name
 
     @property
     def quantization(self) -> dict[str, Any] | None:
@@ -63,16 +70,18 @@ def resolve_commit(plan: Plan) -> str | None:
     return Path(cached_file(plan.model, "config.json", revision=plan.model_revision)).parent.name
 
 
-def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE) -> ModelInfo:
-    folder = Path(plan.model)
+def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE, copy: Path | None = None) -> ModelInfo:
+    """Read all but the weights. A model in a bucket is read from its `copy`."""
+    name = str(copy or plan.model)
+    folder, uri = Path(name), plan.model if copy else None
     if plan.model_is_folder and not (folder / "config.json").is_file():
         # transformers would take the path for a repository, and complain of its form.
         problem = "has no config.json" if folder.exists() else "does not exist"
         raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{folder} {problem}")
     options = {"revision": commit, "trust_remote_code": plan.trust_remote_code}
     try:
-        config = AutoConfig.from_pretrained(plan.model, **options)
-        tokenizer = AutoTokenizer.from_pretrained(plan.model, **options)
+        config = AutoConfig.from_pretrained(name, **options)
+        tokenizer = AutoTokenizer.from_pretrained(name, **options)
     except ValueError as error:
         if "trust_remote_code" not in str(error):
             raise
@@ -82,17 +91,17 @@ def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE) -> ModelInfo:
         message = f"{plan.model} has no tokenizer that the tokenizers library reads"
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, message)
     if not plan.model_is_folder:
-        folder = Path(cached_file(plan.model, "config.json", revision=commit)).parent
+        folder = Path(cached_file(name, "config.json", revision=commit)).parent
     # A multimodal model's processor may have a template of its own, and only that one knows images.
     has_processor = recipe > 1 and hasattr(config, "vision_config")
-    if has_processor and (path := fetch(plan.model, commit, folder, "chat_template.json")):
+    if has_processor and (path := fetch(name, commit, folder, "chat_template.json")):
         tokenizer.chat_template = json.loads(path.read_bytes())["chat_template"]
     tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
     if tokenizer.eos_token is None and not tokenizer.chat_template:
         raise Diagnosed(Reason.TOKENIZER_MISCONFIGURED, "the tokenizer has no token to end an answer with")
-    path = fetch(plan.model, commit, folder, "generation_config.json")
+    path = fetch(name, commit, folder, "generation_config.json")
     generation = json.loads(path.read_bytes()) if path else GenerationConfig.from_model_config(config).to_diff_dict()
-    return ModelInfo(plan.model, commit, config, generation, tokenizer, folder, plan.trust_remote_code, recipe)
+    return ModelInfo(name, commit, config, generation, tokenizer, folder, plan.trust_remote_code, recipe, uri)
 
 
 def fetch(model: str, commit: str | None, folder: Path, name: str) -> Path | None:

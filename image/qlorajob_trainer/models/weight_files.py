@@ -1,7 +1,6 @@
 """Reads a model's files a tensor at a time, and decodes the tensors that are stored in FP8, MXFP4 or bitsandbytes."""
 
 import functools
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,16 @@ from bitsandbytes.functional import QuantState
 from safetensors import safe_open
 from torch import Tensor
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-from transformers.utils.hub import cached_files
 
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models import base_model
+from qlorajob_trainer.models import model_files
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.quantization import Quantized
 
 METHODS = ("bitsandbytes", "fp8", "mxfp4")
 """The values of a config's `quant_method` whose files can be read."""
 
-_FORMATS = ("model.safetensors", "pytorch_model.bin")
 _FOUR_BIT_PARTS = ("absmax", "quant_map", "nested_absmax", "nested_quant_map")
 _FOUR_BIT_STATES = ("quant_state.bitsandbytes__nf4", "quant_state.bitsandbytes__fp4")
 _PART_ENDINGS = (
@@ -37,7 +34,7 @@ class WeightFiles:
         self._settings, self._device = base.quantization or {}, device
         self._readers: dict[str, Callable[[], Tensor]] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
-        for path in _paths(base):
+        for path in model_files.paths(base, model_files.weights_of(base)):
             self._open(path)
         self.keys = list(self._readers)
         """The tensors' names, as an unquantised copy of the files would have them."""
@@ -109,17 +106,6 @@ class WeightFiles:
                 scales = scales.repeat_interleave(block[dimension], dimension)
                 scales = scales.narrow(dimension, 0, tensor.shape[dimension])
         return tensor.to(self._device).float().mul_(scales).bfloat16().cpu()
-
-
-def _paths(base: ModelInfo) -> list[Path]:
-    fetch = functools.partial(base_model.fetch, base.name, base.revision, base.folder)
-    for name in _FORMATS:
-        if whole := fetch(name):
-            return [whole]
-        if index := fetch(f"{name}.index.json"):
-            shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-            return [Path(path) for path in cached_files(base.name, shards, revision=base.revision) or ()]
-    raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{base.name} has no weights: neither {' nor '.join(_FORMATS)} is there")
 
 
 def _undecodable(key: str) -> Diagnosed:

@@ -85,13 +85,13 @@ def identify_model(base: ModelInfo, group: ProcessGroup) -> tuple[str, str | Non
     own = (identity.of_files(base.folder), identity.of_tensors(base.folder)) if group.is_local_leader else ("", "")
     identities = group.gather(own)[:: group.ranks_per_pod]
     if other := next((pod for pod, found in enumerate(identities) if found != identities[0]), 0):
-        message = f"spec.model.uri: {base.name} holds another model for rank {other * group.ranks_per_pod}"
+        message = f"spec.model.uri: {base.title} holds another model for rank {other * group.ranks_per_pod}"
         raise Diagnosed(Reason.INVALID_SPEC, f"{message} than for rank 0")
     return identities[0]
 
 
 def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> tuple[Weights, int]:
-    """Check that the model suits the plan and fits the disks. Return its weights, and the rows of its embedding."""
+    """Check that the model suits the plan and fits the output. Return its weights, and the rows of its embedding."""
     if (method := (base.quantization or {}).get("quant_method", "bitsandbytes")) not in weight_files.METHODS:
         message = f"the model is quantised with {method}; use the original, or one in FP8, MXFP4 or bitsandbytes"
         raise Diagnosed(Reason.INVALID_SPEC, f"spec.model.uri: {message}")
@@ -103,14 +103,9 @@ def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> tuple[Weigh
     if bits < 16:
         targets.require_trainable_whole(skeleton, plan.lora, base.recipe)
     weights = census.of(plan, base)
-    if group.is_local_leader and not plan.model_is_folder:
-        # The least that the weights can take, so that a job which would fit is never refused.
-        download = int(weights.total * (0.5 if base.quantization else 2))
-        cached = sum(path.stat().st_size for path in base.folder.glob("*.*") if path.is_file())
-        _require_space(base.folder, download - cached, "the model's download")
     if group.is_leader and plan.output.scheme == "file" and not Path(plan.output.path, "checkpoints").exists():
         needed = weights.adapter(plan.lora) * _CHECKPOINT_BYTES_PER_NUMBER + 2 * weights.total * plan.merge
-        _require_space(Path(plan.output.path), needed, "the output")
+        require_space(Path(plan.output.path), needed, "the output")
     return weights, int(skeleton.get_input_embeddings().weight.shape[0])
 
 
@@ -124,7 +119,7 @@ def require_shared(path: Path) -> None:
         time.sleep(0.5)
 
 
-def _require_space(folder: Path, needed: int, what: str) -> None:
+def require_space(folder: Path, needed: int, what: str) -> None:
     usage = shutil.disk_usage(folder)
     if usage.total and usage.free < needed:  # some FUSE mounts report no size
         free = f"{folder} has {usage.free / 2**20:,.1f} MiB free"

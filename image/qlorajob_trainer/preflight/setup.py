@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qlorajob.api.plan import Plan
+from qlorajob.api.plan import Place, Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing import fitting
 from qlorajob_supervisor.protocol import channel
@@ -15,12 +15,14 @@ from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.data.processor import ImageProcessor
 from qlorajob_trainer.distributed.group import ProcessGroup, join
-from qlorajob_trainer.models import base_model, precision
+from qlorajob_trainer.models import precision
 from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.model_files import WeightDownload
 from qlorajob_trainer.models.precision import ComputePrecision
-from qlorajob_trainer.preflight import checks
+from qlorajob_trainer.preflight import checks, downloads, pins
 from qlorajob_trainer.preflight.budget import MemoryBudget
 from qlorajob_trainer.preflight.encoding import encoder_for, processor_for
+from qlorajob_trainer.preflight.pins import Pins
 from qlorajob_trainer.storage import publish
 from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import OutputWriter, open_store, recipe_in
@@ -52,6 +54,9 @@ class Setup:
     warnings: list[str]
     versions: dict[str, str]
     scratch: Path
+    pins: Pins
+    download: WeightDownload | None
+    """It is None for a model in a folder."""
 
     @functools.cached_property
     def processor(self) -> ImageProcessor | None:
@@ -72,15 +77,18 @@ def check(plan: Plan) -> Setup:
     group = join(plan)
     checks.try_collectives(plan.strategy, group)
     store = open_store(plan.output, scratch / "output") if group.is_leader else None
+    plan, moved = plan.model_copy(update={"copies": publish.targets(plan)}), list[str]()
     for copy in plan.copies if group.is_leader else ():
-        publish.require_access(copy, scratch)
-    commit, recipe = group.broadcast((base_model.resolve_commit(plan), recipe_in(store)) if store else (None, 0))
-    base = base_model.inspect(plan, commit, recipe)
-    identities = checks.identify_model(base, group)
+        publish.require_access(copy, plan, scratch)
+    pinned, recipe = group.broadcast((pins.settle(plan, store, moved), recipe_in(store)) if store else (Pins(), 0))
+    commit = pinned.model.commit if pinned.model else None
+    base, download = downloads.describe_model(plan, commit, recipe, group)
     has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
     chosen = precision.choose(training.precision, base.config.model_type, has_bf16)
     weights, vocabulary = checks.check_model(plan, base, group)
-    data = _prepare_data(plan, base, vocabulary, group, scratch / "data")
+    if download:
+        downloads.announce(base, download, group)
+    data = _prepare_data(plan, pinned.source_of(plan), base, vocabulary, group, scratch / "data")
     order = Order(len(data.train), training.batch_size, training.seed)
     total_steps = order.total_steps(training.epochs, training.max_steps)
     budget = MemoryBudget(plan, base, weights, chosen.dtype.itemsize, data, order, group)
@@ -89,8 +97,27 @@ def check(plan: Plan) -> Setup:
         group.log(f"the strategy auto chooses {budget.plan.strategy}")
         checks.try_collectives(budget.plan.strategy, group)
     plan = budget.plan
-    setup = Setup(plan, group, store, base, identities, chosen, data, order, total_steps, budget, [], versions, scratch)
-    setup.warn(*data.summary.warnings, *fitting.small_batch_warnings(plan, float(data.train.lengths.mean())))
+    if download and not commit:  # only its weights identify a model in a bucket
+        downloads.fetch_weights(base, download, group)
+    identities = checks.identify_model(base, group)
+    setup = Setup(
+        plan,
+        group,
+        store,
+        base,
+        identities,
+        chosen,
+        data,
+        order,
+        total_steps,
+        budget,
+        [],
+        versions,
+        scratch,
+        pinned,
+        download,
+    )
+    setup.warn(*moved, *data.summary.warnings, *fitting.small_batch_warnings(plan, float(data.train.lengths.mean())))
     return setup
 
 
@@ -100,15 +127,19 @@ def claim_output(setup: Setup) -> OutputWriter | None:
         fingerprint=_fingerprint(setup), model_tensors=setup.identities[1], recipe=setup.base.recipe
     )
     output = OutputWriter(setup.store, setup.plan.owner, identity) if setup.store else None
+    if output:
+        pins.record(setup.pins, output)
     claim = setup.group.broadcast(output.claim.key if output else "")
     if setup.plan.output.scheme == "file":
         checks.require_shared(Path(setup.plan.output.path, claim))
     return output
 
 
-def _prepare_data(plan: Plan, base: ModelInfo, vocabulary: int, group: ProcessGroup, folder: Path) -> Data:
+def _prepare_data(
+    plan: Plan, source: Place, base: ModelInfo, vocabulary: int, group: ProcessGroup, folder: Path
+) -> Data:
     if group.is_leader:
-        preparation.prepare(plan.source, plan.dataset, encoder_for(plan, base), folder)
+        preparation.prepare(source, plan.dataset, encoder_for(plan, base), folder)
     shared = group.share_folder(folder if group.is_leader else None, folder)
     data = examples.load(shared or folder, plan.dataset.eval_fraction, plan.training.seed)
     if data.summary.highest_token >= vocabulary:
