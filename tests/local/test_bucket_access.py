@@ -147,6 +147,12 @@ def test_a_secret_whose_keys_have_other_names_is_refused(aks_identity, gcs_serve
         BucketStore(where, tmp_path)
 
 
+def test_half_of_an_aws_key_is_refused(s3_mode, tmp_path, monkeypatch):
+    set_all(monkeypatch, AWS_ACCESS_KEY_ID="POD", AWS_SECRET_ACCESS_KEY="s", QLORAJOB_OUTPUT_AWS_SECRET_ACCESS_KEY="")
+    with pytest.raises(Diagnosed, match="must hold AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"):
+        BucketStore(s3_mode.place("out"), tmp_path)
+
+
 def test_a_malformed_google_key_is_named_and_not_quoted(gs_bucket, tmp_path, monkeypatch):
     set_all(monkeypatch, QLORAJOB_OUTPUT_GOOGLE_SERVICE_ACCOUNT_KEY='{"private_key": "hidden"')
     with pytest.raises(Diagnosed, match=r"spec\.output\.gcs\.credentialsSecret") as raised:

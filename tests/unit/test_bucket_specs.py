@@ -1,12 +1,14 @@
 """What a spec with buckets gives the pod and the trainer."""
 
+import json
+
 import pytest
 
 from qlorajob.planning import resolve
 from qlorajob.planning.validation import validate
 from qlorajob.render import credentials
 from qlorajob_supervisor.launch import SECRET_PREFIX
-from tests.support.jobs import manifest
+from tests.support.jobs import cli, manifest
 
 AZURE = {"uri": "az://adapters/out", "azure": {"account": "acme"}}
 IDENTITY = {"serviceAccountName": "trainer"}
@@ -44,6 +46,11 @@ def test_a_pod_that_needs_its_azure_identity_asks_for_it(spec, is_labelled):
 def test_azures_account_may_come_from_the_pods_variables():
     variables = [{"name": "AZURE_STORAGE_ACCOUNT_NAME", "value": "acme"}]
     assert spec_of(output={"uri": "az://adapters"}, pod={"env": variables}).uris()["output.uri"].name == "adapters"
+
+
+def test_the_memory_estimate_says_that_it_reads_no_bucket():
+    result = cli("plan", "-", "--gpu-memory", "80Gi", input=json.dumps(manifest(model={"uri": "gs://models/base"})))
+    assert (result.returncode, "copy its config.json to a folder" in result.stderr) == (2, True)
 
 
 def test_only_a_model_in_a_bucket_has_a_source_and_an_old_trainer_refuses_it():

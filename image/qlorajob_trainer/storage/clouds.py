@@ -53,10 +53,11 @@ def _amazon(place: Place) -> Client:
         until = datetime.now(UTC) + _AWS_KEY_LIFE
         return {"access_key_id": key, "secret_access_key": secret, "token": token, "expires_at": until}
 
+    if all(own[:2]):
+        aws.set_credentials(*own)
+    elif any(own[:2]):
+        raise credentials.refusal(place, "the Secret must hold AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
     try:
-        if any(own[:2]):
-            _require_keys(place, all(own[:2]), "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-            aws.set_credentials(*own)
         patience = config.Config(retries={"mode": "standard", "max_attempts": 3}, connect_timeout=10)
         client = aws.create_client("s3", place.s3.region, endpoint_url=place.s3.endpoint, config=patience)
         client.meta.events.register("before-sign.s3.ListObjectsV2", note)
