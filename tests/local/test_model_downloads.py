@@ -91,10 +91,9 @@ def test_two_pods_of_two_ranks_download_each_needed_file_once_for_each_cache(
 
 @pytest.mark.long
 @pytest.mark.parametrize("by_another_job", [False, True])
-def test_a_download_that_outlasts_the_stall_timeout_is_no_stall(
-    training, tiny_model, cache, by_another_job, tmp_path, monkeypatch
-):
-    hub, seconds = web.Hub({}, files_in(tiny_model)), 30
+def test_a_download_that_outlasts_the_stall_timeout_is_no_stall(training, cache, by_another_job, tmp_path, monkeypatch):
+    """The model has 134 MB, as the hub's client writes nothing until it has 10 MB."""
+    hub, seconds = web.Hub({}, files_in(models.write_tiny_model(tmp_path / "model", vocab_size=2**18))), 30
     etag = hub("HEAD", "/acme/base/resolve/main/model.safetensors", {"Host": ""}, b"")[2]["ETag"]
     lock = contextlib.ExitStack()
 
@@ -105,7 +104,6 @@ def test_a_download_that_outlasts_the_stall_timeout_is_no_stall(
             yield content[start : start + size]
 
     def as_another_job():
-        eventually(lambda: list(cache.glob("*/snapshots/*/generation_config.json")), seconds=300)
         eventually(lambda: (tmp_path / "out/training.json").exists(), seconds=300)
         with lock, (cache / f"models--acme--base/blobs/{etag}.other.incomplete").open("wb", buffering=0) as file:
             for _ in range(seconds):

@@ -104,6 +104,7 @@ WITH_CONFIGS = {
     "overlap": Case(only("data_files: ['*.jsonl', a.*]"), AB, f"{AB} a.jsonl", told="match a.jsonl, whose rows are"),
     "an idle pattern": Case(only("data_files: [a.*, c.*]"), AB, "a.jsonl", told="names c.*, and there is no such"),
     "a missing file": Case(only("data_files: [a.jsonl, c.jsonl]"), AB, None, told="names c.jsonl, and there is no"),
+    "two formats in a split": Case(only("data_files: '*'"), f"{AB} a.parquet", None, told="in several formats"),
     "no file": Case(only("data_files: c*"), AB, None, told="has no data file"),
     "a bad pattern": Case(only("data_files: '**.jsonl'"), AB, None, told="is not a pattern"),
     "a mapping": Case(only("data_files: {train: a.jsonl}"), AB, None, told="data_files of the config only must be"),

@@ -101,6 +101,7 @@ def test_a_folder_of_a_hub_dataset_does_not_mix_its_splits(on_the_hub, tmp_path)
     [
         Case(None, "train_sft.json other.json", "train_sft.json", {"split": "train_sft"}),
         Case(None, "rows.jsonl train/a.png train/b.png", "rows.jsonl"),
+        Case(None, "rows.csv LICENSE.txt README.txt", "rows.csv"),
     ],
 )
 def test_a_hub_dataset_that_the_library_finds_no_such_rows_in_is_still_read(on_the_hub, case, tmp_path):

@@ -7,12 +7,11 @@ from qlorajob.api.locations import Dataset
 from qlorajob_trainer.data import files, splits
 from qlorajob_trainer.data.rows import CHOOSE_YOURSELF, invalid, listed
 
-IMAGE = re.compile(r"\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$", re.IGNORECASE)
 # What editors, Git, Spark and the datasets library leave beside the data, and the images that rows name.
 # `cache-` files are the results of a `map`.
-_NOT_DATA = re.compile(
+NOT_DATA = re.compile(
     r"(^|/)(\.|~\$|__MACOSX/)|(^|/)((dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|_SUCCESS"
-    rf"|(readme|license)(\.(md|txt|rst))?)$|{IMAGE.pattern}",
+    r"|(readme|license)(\.(md|txt|rst))?)$|\.(jpe?g|png|webp|gif|bmp|tiff?|avif)$",
     re.IGNORECASE,
 )
 _SELDOM_DATA = re.compile(r"(^|/)_|(^|/)(dataset_infos?|dataset_dict|state|readme|license)\.\w+$", re.IGNORECASE)
@@ -20,7 +19,7 @@ _SELDOM_DATA = re.compile(r"(^|/)_|(^|/)(dataset_infos?|dataset_dict|state|readm
 
 def choose(names: list[str], dataset: Dataset, place: str, warnings: list[str]) -> list[str]:
     """Return the files to read, in an order that does not depend on the file system."""
-    names = sorted(name for name in names if not _NOT_DATA.search(name))
+    names = sorted(name for name in names if not NOT_DATA.search(name))
     chosen = _matching(names, dataset.files, place) if dataset.files else _of_split(names, dataset.split, place)
     if not dataset.files:
         _refuse_twins(chosen, place)
@@ -30,7 +29,7 @@ def choose(names: list[str], dataset: Dataset, place: str, warnings: list[str]) 
 
 def tell_of_the_rest(names: list[str], chosen: list[str], split: str | None, warnings: list[str]) -> None:
     """Log the files that are left out, and warn of any whose name leaves a doubt, in either direction."""
-    names = [name for name in names if not _NOT_DATA.search(name)]
+    names = [name for name in names if not NOT_DATA.search(name)]
     if left_out := set(names).difference(chosen):
         print(f"qlorajob: leaving out {listed(left_out)}")
     of_the_split = (name for name in left_out if not (split and files.kind_of(name)))

@@ -49,6 +49,9 @@ def of_config(names: list[str], config: CardConfig, split: str, place: str, warn
             warnings.append(f"{missing[0].upper()}{missing[1:]}.")
         matched += found
     chosen = _readable(matched, f"the split {split} of {where}", warnings)
+    if len(by_kind := {files.kind_of(name): name for name in chosen if files.kind_of(name)}) > 1:
+        mixed = f"has files in several formats, such as {listed(by_kind.values())}"
+        raise invalid(f"the split {split} of {where} {mixed}; {CHOOSE_YOURSELF}")
     print(f"qlorajob: the split {split} of the config {config.name} has {len(set(chosen)):,} of the files")
     if left_out := {name for name in set(matched).difference(chosen) if files.kind_of(name)}:
         warnings.append(f"load_dataset knows no such extension, so these files are left out: {listed(left_out)}.")
@@ -57,8 +60,8 @@ def of_config(names: list[str], config: CardConfig, split: str, place: str, warn
 
 def of_repository(names: list[str], dataset: Dataset, place: str, warnings: list[str]) -> list[str]:
     """Return the files of a split of a dataset on the hub whose card has no configs."""
-    # Where images outnumber the files of rows, the library would take them for the dataset.
-    names = [name for name in names if not folders.IMAGE.search(name)]
+    # The library would take images or a licence for the dataset, if they outnumbered the files of rows.
+    names = [name for name in names if not folders.NOT_DATA.search(name)]
     patterns, split = _by_names(names, "", place), dataset.split or "train"
     if split not in patterns:
         if split == "train" or _sharded_splits(names, "", place):
