@@ -37,7 +37,7 @@ def test_a_queue_that_sends_jobs_to_other_clusters_is_refused(api):
     pod = {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}
     metadata = {"name": "far", "labels": {names.QUEUE_LABEL: "far"}}
     probe = {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}}
-    with api.mutating(probe, 'Object{spec: Object.spec{managedBy: "kueue.x-k8s.io/multikueue"}}'):
+    with api.mutating(probe, "/spec/managedBy", '"kueue.x-k8s.io/multikueue"'):
         api.apply(queued("far", "far"))
         assert api.finished("far")["reason"] == "QueueUnsupported"
     eventually(lambda: not api.children("jobs", "far"))

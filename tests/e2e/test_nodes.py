@@ -56,8 +56,8 @@ def plain_pod(name, command, labels=None, **spec):
 
 def injecting(cluster, job, field, name, command):
     container = f'Object.spec.{field}{{name: "{name}", image: "{IMAGE}", command: {json.dumps(command)}}}'
-    probe = plain_pod(job, SLEEP, {"qlorajob.dev/job": job})
-    return cluster.mutating(probe, f"Object{{spec: Object.spec{{{field}: [{container}]}}}}")
+    probe = plain_pod(job, SLEEP, {"qlorajob.dev/job": job}, initContainers=[{"name": "first", "image": IMAGE}])
+    return cluster.mutating(probe, f"/spec/{field}/-", container)
 
 
 def test_an_injected_sidecar_ends_with_the_job_and_a_failing_init_container_is_named(cluster, light):
@@ -93,13 +93,14 @@ def test_a_job_that_kueue_suspends_and_admits_again_keeps_its_kubernetes_job(clu
 
 
 @pytest.mark.long
-def test_placed_pods_free_their_gpus_for_another_job(cluster, light):
-    greedy = {"distributed": {"pods": 3, "gpusPerPod": 4}, "failurePolicy": {"placementTimeoutSeconds": 5}}
-    # The nodes' GPUs are only advertised, so the launcher is all that may run.
-    cluster.apply(light("greedy", **greedy))
+def test_placed_pods_free_their_nodes_for_another_job(cluster, light):
+    most_of_a_node = {
+        "resources": {"requests": {"cpu": f"{int(cluster.get('node', 'node1')['status']['capacity']['cpu']) * 600}m"}}
+    }
+    policy = {"placementTimeoutSeconds": 5}
+    cluster.apply(light("greedy", distributed={"pods": 3}, pod=most_of_a_node, failurePolicy=policy))
     cluster.status_once("greedy", lambda status: status.get("attempts", [{}])[0].get("podsPlaced") == 2)
-    gpus = {"resources": {"limits": {"nvidia.com/gpu": 4}}}
-    cluster.apply(plain_pod("waiting", SLEEP, container=gpus))
+    cluster.apply(plain_pod("waiting", SLEEP, container=most_of_a_node))
     try:
         cluster.kubectl("wait", "--for=condition=Ready", "pod/waiting", "--timeout=120s")
         status = cluster.status_once("greedy", lambda status: status["attempt"] > 1)

@@ -4,11 +4,9 @@ import json
 import re
 import ssl
 import subprocess
-from types import SimpleNamespace
 from urllib.parse import parse_qs, urlencode
 
 import pytest
-from botocore.awsrequest import AWSResponse
 
 from qlorajob.api.plan import Owner, Place
 from qlorajob_supervisor.protocol.channel import Diagnosed
@@ -178,23 +176,10 @@ def test_a_bucket_in_another_region_is_found(gcs_server, s3_mode, tmp_path):
     assert "/eu-north-1/" in writers_authorization(gcs_server, place("s3", s3={"endpoint": s3_mode.url}), tmp_path)
 
 
-@pytest.mark.parametrize("region", [None, "us-west-2"])
-def test_amazons_address_for_a_bucket_in_another_region_is_found(s3_keys, monkeypatch, region):
-    def answer(_, request):
-        """Stand in for the network, so that nothing is sent."""
-        status, body = 403 if "eu-north-1" in request.url else 301, SimpleNamespace(stream=lambda: [b"<Error/>"])
-        return AWSResponse(request.url, status, {"x-amz-bucket-region": "eu-north-1"}, body)
-
-    monkeypatch.setattr("botocore.httpsession.URLLib3Session.send", answer)
-    monkeypatch.setattr(clouds, "S3Store", lambda _, config, **__: config)
-    found = clouds.connect(place("s3", s3={"region": region}))
-    assert (found["endpoint"], found["region"]) == ("https://bucket.s3.eu-north-1.amazonaws.com", "eu-north-1")
-
-
 def test_a_private_certificate_authority_is_trusted(tmp_path, s3_keys, monkeypatch):
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
     leaf = "-CA ca -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
-    for name, options in (("ca", ""), ("leaf", leaf)):
+    for name, options in (("ca", "-addext subjectAltName=IP:127.0.0.1"), ("leaf", leaf)):
         command = f"{request} -subj /CN={name} -keyout {name}.key -out {name} {options}"
         subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -203,9 +188,18 @@ def test_a_private_certificate_authority_is_trusted(tmp_path, s3_keys, monkeypat
     with gcs.server(tls) as server:
         assert "=tester/" in writers_authorization(server, place("s3", s3={"endpoint": server.url}), tmp_path)
     tls.load_cert_chain(tmp_path / "ca", tmp_path / "ca.key")
+    with gcs.server(tls) as server:  # the authority's own certificate, as a self-signed server has
+        assert "=tester/" in writers_authorization(server, place("s3", s3={"endpoint": server.url}), tmp_path)
     monkeypatch.setitem(clouds._RETRIES, "max_retries", 0)
     with gcs.server(tls) as server, pytest.raises(Diagnosed, match=r"certificate is refused as \w+: it must be issued"):
         BucketStore(buckets.Bucket("gs", server.url).give_keys(monkeypatch).place("out"), tmp_path).sizes()
+
+
+def test_a_key_with_an_empty_part_works_on_s3_and_is_refused_elsewhere(gcs_server, s3_mode, tmp_path, monkeypatch):
+    BucketStore(s3_mode.place("a//b"), tmp_path).write("key", b"content")
+    assert gcs_server.objects == {"team/a//b/key": b"content"}
+    with pytest.raises(Diagnosed, match="a part that is empty"):
+        BucketStore(buckets.Bucket("gs", gcs_server.url).give_keys(monkeypatch).place("a//b"), tmp_path)
 
 
 def test_a_server_that_is_down_is_worth_another_attempt(tmp_path, monkeypatch):

@@ -148,15 +148,16 @@ class Cluster:
             pass
 
     @contextlib.contextmanager
-    def mutating(self, probe, expression):
-        """Have the API server change new objects that are labelled like `probe`, as a webhook would."""
+    def mutating(self, probe, path, value):
+        """Have the API server add a CEL value to new objects that are labelled like `probe`, as a webhook would."""
         version, name = "admissionregistration.k8s.io/v1beta1", probe["metadata"]["name"]
         rule = {"apiGroups": ["*"], "apiVersions": ["v1"], "operations": ["CREATE"]}
         selected = {
             "resourceRules": [rule | {"resources": [f"{probe['kind'].lower()}s"]}],
             "objectSelector": {"matchLabels": probe["metadata"]["labels"]},
         }
-        mutation = {"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}
+        patch = f'[JSONPatch{{op: "add", path: "{path}", value: {value}}}]'
+        mutation = {"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}
         specs = {
             "MutatingAdmissionPolicy": {
                 "matchConstraints": selected,

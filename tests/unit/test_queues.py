@@ -149,8 +149,10 @@ def test_gpu_time_is_counted_for_each_admission_and_not_for_the_queue():
 def test_pods_that_are_still_leaving_when_kueue_admits_the_job_again_are_no_failure():
     job = admitted()
     old = leaving(job)
-    job.see(*old, gang=IN_QUEUE)
-    assert job.see(*old, gang=STARTING) + job.see(running(0), old[1], gang=ADMITTED) == []
+    job.see(running(0), running(1), gang=IN_QUEUE)
+    assert job.status.reason == "Preempted"
+    stopped = ended(1, code=143, deletion_deadline=old[1].deletion_deadline)
+    assert job.see(*old, gang=STARTING) + job.see(running(0), stopped, gang=ADMITTED) == []
     job.see(running(0), running(1), gang=ADMITTED)
     assert (job.status.phase, job.status.attempt) == ("Running", 1)
 

@@ -26,8 +26,10 @@ def is_complete(observed: Observed, now: datetime) -> bool:
 
 
 def has_leaving_pods(observed: Observed, now: datetime) -> bool:
-    """Tell whether a deleted pod has yet to end."""
-    return any(pod.deletion_deadline for pod in _awaited(observed, now))
+    """Tell whether a deleted pod has yet to go, or a suspended Job has yet to delete one."""
+    is_suspended = observed.gang and observed.gang.suspended
+    pods = (pod for pod in observed.pods if not _is_given_up(pod, now))
+    return any(pod.deletion_deadline or (is_suspended and pod.alive) for pod in pods)
 
 
 def abort_actions(observed: Observed, attempt: int, now: datetime) -> list[Action]:
@@ -51,17 +53,14 @@ def graceful_actions(observed: Observed, attempt: int, now: datetime) -> list[Ac
 
 
 def _awaited(observed: Observed, now: datetime) -> list[Pod]:
-    """Return the pods that still have to end.
+    """Return the pods that still have to end."""
+    return [pod for pod in observed.pods if pod.alive and not _is_given_up(pod, now)]
 
-    A pod on a lost node may never be seen to end, so it is given up on. The output's fencing keeps it from writing.
-    """
 
-    def is_given_up(pod: Pod) -> bool:
-        return pod.deletion_deadline is not None and (
-            pod.node_silent or now >= pod.deletion_deadline + _PATIENCE_PAST_GRACE
-        )
-
-    return [pod for pod in observed.pods if pod.alive and not is_given_up(pod)]
+def _is_given_up(pod: Pod, now: datetime) -> bool:
+    """A pod on a lost node may never be seen to end. The output's fencing keeps it from writing."""
+    deadline = pod.deletion_deadline
+    return deadline is not None and (pod.node_silent or now >= deadline + _PATIENCE_PAST_GRACE)
 
 
 def _lingering(observed: Observed) -> list[Pod]:
