@@ -132,7 +132,7 @@ gpu-check: ## Qualify this host's GPUs, into the file RESULTS. PARTS names some 
 	$(or $(READY_PYTHON),$(BIN)/python) -m tests.gpu.check --device $(DEVICE) --results $(RESULTS) \
 		--trl-python $(or $(READY_PYTHON),.cache/trl/bin/python --kernels .cache/kernels) $(PARTS)
 
-conformance: install programs ## The checks on public data and logs, from the folder SHARED
+conformance: install programs .cache/trl/.installed ## The checks on public data and logs, from the folder SHARED
 	$(PYTEST) $(TWO_AT_ONCE) --shared $(SHARED) tests/conformance
 
 bench-diagnosis: install programs ## How fast logs are read and verdicts arrive

@@ -2003,7 +2003,7 @@ spec:
                 description: Why it has that many, in a sentence.
               fewestPods:
                 type: integer
-                description: The fewest pods whose memory holds the model, where that is known to be more than one.
+                description: The fewest pods whose memory holds the model, once that is known.
               applied:
                 properties:
                   pods:

@@ -2304,8 +2304,8 @@ spec:
                 - fix
                 type: object
               fewestPods:
-                description: The fewest pods whose memory holds the model, where that
-                  is known to be more than one.
+                description: The fewest pods whose memory holds the model, once that
+                  is known.
                 type: integer
               hasRun:
                 description: Whether an earlier attempt has run. Such a job waits

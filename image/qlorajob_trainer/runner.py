@@ -64,6 +64,7 @@ class ModelRunner(torch.nn.Module):
             longest_example_tokens=setup.budget.longest,
             uncheckpointed_layers=sizes.uncheckpointed_layers,
             estimated_memory_bytes=sizes.estimated_bytes,
+            fewest_pods=setup.budget.fewest_pods,
             optimisations=selection.used,
             optimisations_dropped=[DroppedOptimisation(name=n, reason=why) for n, why in selection.dropped.items()],
         )

@@ -65,7 +65,7 @@ def test_an_elastic_job_goes_on_without_a_lost_node_and_grows_back(cluster, trai
     assert len({pod["spec"]["nodeName"] for pod in once_training(cluster, "elastic", 4)}) == 2
     hold.unlink()
     status = cluster.finished("elastic")
-    assert (outcomes(status), status["pods"]) == (["NodeLost", "Shrunk", "Grown", None], 2)
+    assert (outcomes(status), status["pods"], status["fewestPods"]) == (["NodeLost", "Shrunk", "Grown", None], 2, 1)
     assert_no_step_repeated(*status["attempts"][2:])
     assert jobs.report_in(cluster.volume / "elastic")["losses"] == pytest.approx(undisturbed(**STEPS), abs=1e-3)
     assert (cluster.events("elastic").count("Resized"), len(cluster.children("jobs", "elastic"))) == (2, 4)

@@ -100,6 +100,8 @@ def test_a_folder_of_a_hub_dataset_does_not_mix_its_splits(on_the_hub, tmp_path)
     "case",
     [
         Case(None, "train_sft.json other.json", "train_sft.json", {"split": "train_sft"}),
+        Case(None, shards("train_sft", "test_sft"), shards("train_sft")),
+        Case("configs: [{config_name: a, data_files: [{split: all, path: a.json}]}]", "a.json b.json", "a.json"),
         Case(None, "rows.jsonl train/a.png train/b.png", "rows.jsonl"),
         Case(None, "rows.csv LICENSE.txt README.txt", "rows.csv"),
     ],

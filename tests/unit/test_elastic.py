@@ -135,6 +135,17 @@ def test_shards_that_do_not_fit_in_fewer_pods_raise_the_least_number():
     assert (job.status.reason, job.status.pods) == ("Unschedulable", 4)
 
 
+@pytest.mark.parametrize(("placed", "pods"), [(2, 4), (3, 3)])
+def test_a_job_does_not_shrink_below_what_the_trainer_has_estimated(placed, pods):
+    job = Job(distributed={"pods": 4, "minPods": 1, "strategy": "fsdp"})
+    job.see(running(0, progress(1, fewestPods=3)), *map(running, (1, 2, 3)))
+    job.see()
+    job.see(after=5)
+    for after in (1, 60):
+        job.see(*(running(index) if index < placed else unplaced(index) for index in range(4)), after=after)
+    assert job.status.pods == pods
+
+
 def test_more_pods_are_no_cure_for_a_model_that_each_rank_holds_whole():
     job = shrunk()
     job.see(ended(0, OUT_OF_MEMORY))

@@ -1,11 +1,13 @@
 """The estimate against published figures, and the choices that follow from it."""
 
+import dataclasses
 import json
 
 import pytest
 
 from qlorajob.planning import advice
 from qlorajob.planning.validation import validate
+from qlorajob.sizing import placement
 from qlorajob.sizing.shape import ModelShape
 from tests.support.jobs import cli, manifest
 from tests.support.shapes import GPT_OSS_120B, LLAMA_3_70B, LLAMA_8B, LLAMA_70B, QWEN3_30B
@@ -49,6 +51,17 @@ def test_the_model_is_sharded_over_as_few_pods_as_it_fits_in(distributed, gibiby
     spec = validate(manifest(distributed=distributed, **more)).spec
     plan = advice.workload(spec, ModelShape.of(LLAMA_3_70B), gibibytes * GIB).plan
     assert (plan.strategy, plan.shard_ranks) == expected
+
+
+@pytest.mark.parametrize(
+    ("strategy", "gibibytes", "fewest"),
+    [("fsdp", 80, 1), ("fsdp", 28, 2), ("auto", 28, 2), ("fsdp", 8, 6), ("ddp", 80, 1), ("ddp", 28, 1)],
+)
+def test_a_job_needs_as_many_pods_as_hold_its_shards(strategy, gibibytes, fewest):
+    spec = validate(manifest(distributed={"pods": 6, "gpusPerPod": 2, "strategy": strategy})).spec
+    work = advice.workload(spec, ModelShape.of(LLAMA_3_70B), gibibytes * GIB)
+    as_asked = dataclasses.replace(work, plan=work.plan.model_copy(update={"strategy": strategy, "shard_ranks": None}))
+    assert placement.fewest_pods(as_asked, 2, 2048, gibibytes * GIB) == fewest
 
 
 def test_less_memory_means_smaller_passes_and_only_then_more_checkpointing():

@@ -66,6 +66,8 @@ class ProgressRecord(Record):
     longest_example_tokens: int | None = None
     """The length of the longest example, which is the smallest that a micro-batch can be made."""
     uncheckpointed_layers: int | None = None
+    fewest_pods: int | None = None
+    """The fewest pods that the job fits in, by the trainer's estimate."""
     optimisations_dropped: list[DroppedFastPath] | None = None
     straggler_rank: int | None = None
     """The rank that holds the others back, if one does."""

@@ -5,7 +5,7 @@ import glob
 import posixpath
 import re
 
-from fsspec.utils import glob_translate  # type: ignore[import-untyped]
+from fsspec.utils import glob_translate
 
 from qlorajob.api.locations import Dataset
 from qlorajob_trainer.data import files, folders, splits
@@ -33,11 +33,11 @@ _FORMATS |= {"txt": "text", "tsv": "csv", "ndjson": "json"}
 _UNREADABLE = {"zip", "tar", "xml", "h5", "hdf5", "lance", "vortex", "conll", "conllu", "gpq", "geoparquet"}
 
 
-def of_config(names: list[str], config: CardConfig, split: str, place: str, warnings: list[str]) -> list[str]:
+def of_config(names: list[str], config: CardConfig, split: str | None, place: str, warnings: list[str]) -> list[str]:
     """Return the files of a config's split, in the library's order."""
     where = f"the config {config.name} of {place}"
     patterns = config.patterns or _by_names(names, config.folder, where)
-    if split not in patterns:
+    if (split := split or _default_split(patterns)) not in patterns:
         raise _no_such_split(where, split, patterns)
     matched: list[str] = []
     for pattern in patterns[split]:
@@ -62,8 +62,8 @@ def of_repository(names: list[str], dataset: Dataset, place: str, warnings: list
     """Return the files of a split of a dataset on the hub whose card has no configs."""
     # The library would take images or a licence for the dataset, if they outnumbered the files of rows.
     names = [name for name in names if not folders.NOT_DATA.search(name)]
-    patterns, split = _by_names(names, "", place), dataset.split or "train"
-    if split not in patterns:
+    patterns = _by_names(names, "", place)
+    if (split := dataset.split or _default_split(patterns)) not in patterns:
         if split == "train" or _sharded_splits(names, "", place):
             raise _no_such_split(place, split, patterns)
         return folders.choose(names, dataset, place, warnings)  # to the library, this word is not a split
@@ -76,6 +76,12 @@ def of_repository(names: list[str], dataset: Dataset, place: str, warnings: list
     chosen = _readable(matched, f"the split {split} of {place}", warnings)
     folders.tell_of_the_rest(names, chosen, dataset.split, warnings)
     return chosen
+
+
+def _default_split(patterns: Patterns) -> str:
+    """Return `train`, unless the dataset has just one split that is not held out, under another name."""
+    others = [split for split in patterns if not splits.may_be_held_out(split)]
+    return others[0] if len(others) == 1 else "train"
 
 
 def _by_names(names: list[str], folder: str, where: str) -> Patterns:

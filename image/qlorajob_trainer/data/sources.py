@@ -69,7 +69,7 @@ def _choose(
     if "" in names:
         return [""]
     if config and not dataset.files:
-        return layouts.of_config(names, config, dataset.split or "train", str(place), warnings)
+        return layouts.of_config(names, config, dataset.split, str(place), warnings)
     if place.scheme == "hf" and not place.path.strip("/") and not dataset.files:
         return layouts.of_repository(names, dataset, str(place), warnings)
     return folders.choose(names, dataset, str(place), warnings)

@@ -48,6 +48,7 @@ class MemoryBudget:
         self._first_steps = [lengths[order.examples_of(step)].tolist() for step in range(steps)]
         self.longest = int(max(lengths.max(), data.held_out.lengths.max(initial=0)))
         self._work: memory.Workload | None = None
+        self.fewest_pods: int | None = None
         try:
             shape = ModelShape.of(base.config.to_dict(), weights)
         except UnknownShape as error:
@@ -57,6 +58,7 @@ class MemoryBudget:
             hoped_for = memory.Workload(shape, held, dtype_bytes, memory.Paths.expected(shape, held, dtype_bytes))
             self._work = placement.choose(hoped_for, group.ranks_per_pod, self.longest, self._available)
             self._plan = self._work.plan
+            self.fewest_pods = placement.fewest_pods(hoped_for, group.ranks_per_pod, self.longest, self._available)
         self.plan = self._plan.model_copy(update={"quantization": plan.quantization})
         """The plan with its strategy settled."""
 

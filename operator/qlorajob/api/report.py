@@ -21,6 +21,8 @@ class Choices(Model):
     """How many layers keep their activations in the largest pass. A smaller pass may keep more."""
     estimated_memory_bytes: int | None = None
     """The estimate of a rank's peak memory."""
+    fewest_pods: int | None = None
+    """The fewest such pods that the estimate says the job fits in."""
     optimisations: list[str] = []
     """The fast paths that were used."""
     optimisations_dropped: list[DroppedOptimisation] = []

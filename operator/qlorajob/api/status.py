@@ -222,7 +222,7 @@ class Status(Model):
     pods_reason: str | None = None
     """Why it has that many, in a sentence."""
     fewest_pods: int | None = None
-    """The fewest pods whose memory holds the model, where that is known to be more than one."""
+    """The fewest pods whose memory holds the model, once that is known."""
     applied: AppliedSpec | None = None
     """The changeable settings that the current attempt began with. The operator tells an edit by them."""
     rejected_edit: str | None = None

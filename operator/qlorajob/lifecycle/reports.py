@@ -26,6 +26,8 @@ def copied(status: Status, observed: Observed) -> Status:
         return status
     if report.optimisations_dropped is not None:
         status = status.changed(optimisations_dropped=_cleaned(report.optimisations_dropped) or None)
+    if report.fewest_pods:  # an attempt that has run out of memory knows better than the estimate
+        status = status.changed(fewest_pods=max(report.fewest_pods, status.fewest_pods or 1))
     straggler = _straggler(last.ranks_per_pod or 1, report, observed)
     status = status.changed(straggler=straggler).with_last_attempt(straggler=straggler or last.straggler)
     uncheckpointed = report.uncheckpointed_layers

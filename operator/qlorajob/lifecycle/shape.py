@@ -29,7 +29,9 @@ def for_new_attempt(spec: Spec, status: Status) -> Status:
     """Settle the shape of the attempt that has just been added. An edit ends what was learnt about the old shape."""
     applied, before = _applied(spec), status.applied
     if before and before.training_hash != applied.training_hash:
-        status = status.changed(fewest_pods=None, remedies=remedies.without_those_for_memory(status.remedies))
+        status = status.changed(remedies=remedies.without_those_for_memory(status.remedies))
+    if applied != before:
+        status = status.changed(fewest_pods=None)
     may_stay_small = applied == before and fewest_pods(spec, status) <= (status.pods or 0) < applied.pods
     return _recorded(spec, status if may_stay_small else resized(status, applied.pods, _reason(status, applied)))
 

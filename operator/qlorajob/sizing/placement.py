@@ -13,6 +13,25 @@ def choose(work: memory.Workload, ranks_per_pod: int, longest: int, available: i
     return next((each for each in candidates if fitting.can_fit(each, longest, available)), candidates[-1])
 
 
+def fewest_pods(work: memory.Workload, ranks_per_pod: int, longest: int, available: int) -> int:
+    """Return the fewest pods that hold the job. `work` must have the strategy that the spec asks for."""
+
+    def on(pods: int) -> memory.Workload:
+        plan = work.plan.model_copy(update={"world_size": pods * ranks_per_pod})
+        return choose(replace(work, plan=plan), ranks_per_pod, longest, available)
+
+    def least_memory(each: memory.Workload) -> int:
+        return memory.estimate(each, longest, longest, each.shape.layers).peak
+
+    # A job that runs although the estimate says otherwise can still shrink, if that takes no more memory.
+    pods = work.plan.world_size // ranks_per_pod
+    now = least_memory(on(pods))
+    smaller = ((count, on(count)) for count in range(1, pods))
+    return next(
+        (n for n, each in smaller if fitting.can_fit(each, longest, available) or least_memory(each) <= now), pods
+    )
+
+
 def options(plan: Plan, ranks_per_pod: int) -> list[Plan]:
     """List the ways to run a plan, fastest first: replicas, shards within a pod, and shards over more pods."""
     if plan.strategy not in ("auto", "fsdp"):
