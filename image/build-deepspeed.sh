@@ -11,8 +11,9 @@ cd "$(mktemp -d)"
 pip download --no-cache-dir --no-deps --no-build-isolation --no-binary deepspeed "$(grep ^deepspeed= /opt/requirements.txt)"
 tar --extract --strip-components 1 --file deepspeed-*.tar.gz
 if [ "$(uname -m)" = x86_64 ]; then
-  # For AVX2, where DeepSpeed would use whatever the building machine has.
-  sed --in-place "s/return '-march=native'/return '-march=x86-64-v3'/; s/-D__AVX512__/-D__AVX256__/" op_builder/builder.py
+  # For AVX2, where DeepSpeed would use whatever the building machine, or its emulator, has.
+  sed --in-place "s/return '-march=native'/return '-march=x86-64-v3'/; s/-D__\(AVX512\|SCALAR\)__/-D__AVX256__/" \
+    op_builder/builder.py
   grep --quiet x86-64-v3 op_builder/builder.py
 fi
 export DS_ACCELERATOR=${DS_ACCELERATOR:-cuda} DS_BUILD_CPU_ADAM=1

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from qlorajob.cli import text
 from qlorajob.lifecycle import events
 from qlorajob.lifecycle.model import DeletePod, Gang, HoldRoom, ReleaseRoom, StartAttempt, StopPod
 from tests.support import logs
@@ -54,6 +55,8 @@ def test_a_job_goes_on_with_the_pods_that_can_be_placed_and_says_why():
     assert job.status.pods_reason.startswith("Only 3 of 4 pods could be placed (Unschedulable: 0/2 nodes")
     train(job)
     assert (job.status.phase, "has 3 of its 4 pods" in job.status.message) == ("Running", True)
+    explained = text.explanation(job.status)
+    assert ("It has 3 of its 4 pods. Only 3" in explained, "4 pods): Shrunk\nAttempt 2" in explained) == (True, True)
 
 
 def test_with_fewer_than_its_least_a_job_frees_what_it_holds():
@@ -213,6 +216,7 @@ def test_a_wrong_edit_neither_stops_nor_fails_a_job_that_has_begun():
     assert (train(job), job.status.phase) == ([], "Running")
     (event,) = events.between(before, job.status)
     assert (event.reason, event.message.partition(":")[0]) == ("EditRejected", "spec.training.batchSize")
+    assert event.message in text.explanation(job.status)
     assert (job.fail_and_wait(SEGFAULT), job.status.phase, job.status.reason) == ([], "Restarting", "InvalidSpec")
     job.edit(distributed={"pods": 4})
     assert (job.see(), job.status.rejected_edit, shape(job)) == ([StartAttempt(2)], None, (4, 4, 4))

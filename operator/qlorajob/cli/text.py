@@ -63,6 +63,9 @@ def explanation(status: Status) -> str:
     if status.phase is None:
         return "The operator has not seen this job yet."
     parts = [outcome(status), progress(status.progress) if status.progress and not status.finished else ""]
+    if status.applied and status.pods and status.pods < status.applied.pods:
+        parts.append(f"It has {status.pods} of its {status.applied.pods} pods. {status.pods_reason}")
+    parts.append(f"The last edit is rejected. {status.rejected_edit}" if status.rejected_edit else "")
     parts += [f"Without {each.name}, as {each.reason}." for each in status.optimisations_dropped or ()]
     parts.append(f"The guard's corrections: {', '.join(status.corrections)}" if status.corrections else "")
     return "\n\n".join(filter(None, [*parts, "\n".join(map(_attempt, status.attempts))]))
@@ -71,6 +74,8 @@ def explanation(status: Status) -> str:
 def _attempt(attempt: Attempt) -> str:
     facts = [f"{attempt.start_time:%Y-%m-%d %H:%M:%S} UTC"]
     facts += [_duration(int((attempt.end_time - attempt.start_time).total_seconds()))] if attempt.end_time else []
+    facts += [f"{attempt.pods} pods"] if (attempt.pods or 0) > 1 else []
+    facts += [f"preemptions: {attempt.preemptions}"] if attempt.preemptions else []
     facts += [f"steps {attempt.from_step or 0} to {attempt.last_step}"] if attempt.last_step is not None else []
     ending: str = attempt.stopped_for or ("Succeeded" if attempt.end_time else "in progress")
     if found := attempt.failure:
