@@ -37,6 +37,18 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(fixture))
 
 
+@pytest.fixture(autouse=True)
+def hub_variables_unchanged():
+    """One that a test left behind would make every later job start cold."""
+
+    def hub_variables():
+        return {name: value for name, value in os.environ.items() if name in ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")}
+
+    before = hub_variables()
+    yield
+    assert hub_variables() == before
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     from tests.support import models

@@ -42,6 +42,7 @@ def test_the_cluster_passes_and_what_a_claim_lacks_is_named(cluster):
     assert list(cluster.volume.parent.glob("*/.qlorajob-doctor-*")) == []
 
 
+@pytest.mark.long
 def test_network_measures_an_all_reduce_between_the_nodes(cluster):
     code, graded = doctor(cluster, "--network", "--gpus", "0")
     assert (code, graded["failed"] + graded["warning"] + graded["notChecked"]) == (0, "")

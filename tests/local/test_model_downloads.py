@@ -128,12 +128,15 @@ def another_jobs_lock(path):
 def test_the_size_is_reported_before_the_weights_come_and_only_for_the_pods_own_disk(
     attempt, sharded, sent, tmp_path, monkeypatch
 ):
-    with web.as_the_hub(web.Hub({}, sharded | NEEDLESS), monkeypatch, tmp_path / "hub") as hub:
-        monkeypatch.delenv("HF_HOME")
+    with (
+        web.as_the_hub(web.Hub({}, sharded | NEEDLESS), monkeypatch, tmp_path / "hub") as hub,
+        monkeypatch.context() as patch,
+    ):
+        patch.delenv("HF_HOME")
         attempt("claim", model={"uri": "acme/base"})
         assert sent == [DownloadRecord(size_bytes=sum(map(len, sharded.values())))]
         assert not [name for name in hub.downloads if name.endswith(".safetensors")]
-        monkeypatch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)
+        patch.setenv("HF_HUB_CACHE", constants.HF_HUB_CACHE)
         attempt("claim", model={"uri": "acme/base"})
         assert len(sent) == 1
         monkeypatch.setattr(checks.shutil, "disk_usage", lambda _: types.SimpleNamespace(total=2**30, free=2**18))
