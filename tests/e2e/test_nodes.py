@@ -98,12 +98,12 @@ def test_placed_pods_free_their_nodes_for_another_job(cluster, light):
         "resources": {"requests": {"cpu": f"{int(cluster.get('node', 'node1')['status']['capacity']['cpu']) * 600}m"}}
     }
     policy = {"placementTimeoutSeconds": 5}
-    cluster.apply(light("greedy", distributed={"pods": 3}, pod=most_of_a_node, failurePolicy=policy))
-    cluster.status_once("greedy", lambda status: status.get("attempts", [{}])[0].get("podsPlaced") == 2)
+    cluster.apply(light("too-many", distributed={"pods": 3}, pod=most_of_a_node, failurePolicy=policy))
+    cluster.status_once("too-many", lambda status: status.get("attempts", [{}])[0].get("podsPlaced") == 2)
     cluster.apply(plain_pod("waiting", SLEEP, container=most_of_a_node))
     try:
         cluster.kubectl("wait", "--for=condition=Ready", "pod/waiting", "--timeout=120s")
-        status = cluster.status_once("greedy", lambda status: status["attempt"] > 1)
+        status = cluster.status_once("too-many", lambda status: status["attempt"] > 1)
     finally:
         cluster.kubectl("delete", "pod", "waiting")
     assert outcomes(status)[0] == "Unschedulable"

@@ -107,6 +107,13 @@ OBSTACLES = [
     ("SandboxFailed", "FailedCreatePodSandBox", "failed to assign an IP address to container"),
     ("ContainerStartFailed", "CreateContainerError", "context deadline exceeded"),
     ("ContainerStartFailed", "FailedPrepareDynamicResources", "driver gpu.example.com is not registered"),
+    ("ConfigMissing", "FailedMount", "references non-existent secret key: token"),
+    ("VolumeUnavailable", "FailedMount", "unmounted volumes=[configmap-code pvc-demo]: timed out waiting"),
+    (
+        None,
+        "FailedMount",
+        'volumes=[configmap-a]: persistentvolumeclaims "b" is forbidden: User "system:node:c" cannot',
+    ),
     (None, "FailedMount", "failed to sync configmap cache: timed out waiting for the condition"),
 ]
 WITH_CASES = [each for cause in causes().values() for each in (cause, *cause.cases.values())]

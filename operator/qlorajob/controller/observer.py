@@ -6,12 +6,11 @@ import logging
 import time
 from http import HTTPStatus
 
-from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Attempt
 from qlorajob.controller.cache import BatchJob, batch_job_from
-from qlorajob.controller.kube import ApiError, Kube, Object
+from qlorajob.controller.kube import ApiError, Kube
 from qlorajob.diagnosis import log
-from qlorajob.diagnosis.kubelet import Note, start_obstacle
+from qlorajob.diagnosis.kubelet import Note
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle import assess
 from qlorajob.lifecycle.model import POLL, Observed
@@ -21,7 +20,6 @@ logger = logging.getLogger(__name__)
 _PROGRESS_LINES = 100
 _DIAGNOSIS_LINES = 2000
 _READS_AT_ONCE = 8
-_MOUNTS_BEFORE_BELIEF = 3
 # This is just under the poll interval, so that each poll reads the log anew.
 _FRESH_SECONDS = POLL.total_seconds() * 0.9
 
@@ -104,12 +102,6 @@ class Observer:
         if time.monotonic() - read_at >= _FRESH_SECONDS:
             events = await self._kube.warnings_about(self._namespace, uid)
             events.sort(key=lambda event: event.get("lastTimestamp") or "", reverse=True)
-            notes = [Note(event.get("reason", ""), event.get("message", "")) for event in events if _is_settled(event)]
+            notes = [Note(event.get("reason", ""), event.get("message", "")) for event in events]
             self._warnings[uid] = (time.monotonic(), notes)
         return notes
-
-
-def _is_settled(event: Object) -> bool:
-    """A kubelet's first tries to mount a ConfigMap or a Secret can fail because its view of the cluster lags."""
-    obstacle = start_obstacle(Note(event.get("reason", ""), event.get("message", "")))
-    return obstacle != Reason.CONFIG_MISSING or event.get("count", 1) >= _MOUNTS_BEFORE_BELIEF

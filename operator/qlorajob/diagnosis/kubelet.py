@@ -24,6 +24,9 @@ _TAKEN_AWAY = {
     **dict.fromkeys(("NodeLost", "NodeShutdown", "Shutdown", "Terminated"), Reason.NODE_LOST),
 }
 _ABOUT_THE_GPU = re.compile(r"nvidia-container|cdi devices?|nvml|gpu is lost", re.IGNORECASE)
+# The kubelet's cache is still filling, or the API server does not know yet that the pod is on this node.
+_KUBELET_LAGS = re.compile(r'failed to sync|is forbidden: user "system:node:')
+_ABOUT_CONFIG = re.compile(r'(configmap|secret)s? "|non-existent (config|secret) key')
 _AMOUNT = r"(\d{1,18}(?:\.\d{1,9})?(?:[KMGT]i|[kMGT])?)"
 _OUR_USE = re.compile(rf"Container {names.CONTAINER} was using {_AMOUNT}(?:, request is {_AMOUNT})?")
 _THRESHOLD = re.compile(rf"Threshold quantity: {_AMOUNT}")
@@ -78,9 +81,9 @@ def start_obstacle(note: Note) -> Reason | None:
         about_volume = "persistentvolumeclaim" in message or "volume node affinity" in message
         return Reason.VOLUME_UNAVAILABLE if about_volume else Reason.UNSCHEDULABLE
     if note.reason in ("FailedMount", "FailedAttachVolume"):
-        if "failed to sync" in message:  # the kubelet's cache is still filling
+        if _KUBELET_LAGS.search(message):
             return None
-        return Reason.CONFIG_MISSING if "configmap" in message or "secret" in message else Reason.VOLUME_UNAVAILABLE
+        return Reason.CONFIG_MISSING if _ABOUT_CONFIG.search(message) else Reason.VOLUME_UNAVAILABLE
     if note.reason == "FailedCreate" or "runasnonroot" in message:
         return Reason.POD_REJECTED
     return _WAITING.get(note.reason)
