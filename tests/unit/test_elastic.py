@@ -222,6 +222,14 @@ def test_a_wrong_edit_neither_stops_nor_fails_a_job_that_has_begun():
     assert (job.see(), job.status.rejected_edit, shape(job)) == ([StartAttempt(2)], None, (4, 4, 4))
 
 
+@pytest.mark.parametrize("edit", [{"distributed": {"pods": 64}}, {"pod": {"env": []}}])
+def test_nor_does_it_fail_a_job_whose_bucket_is_named_by_its_pods_variables(edit):
+    job = Job(output={"uri": "az://runs/a"}, pod={"env": [{"name": "AZURE_STORAGE_ACCOUNT_NAME", "value": "team"}]})
+    train(job)
+    job.edit(**edit)
+    assert (train(job), job.status.phase, bool(job.status.rejected_edit)) == ([], "Running", True)
+
+
 @pytest.mark.parametrize(("pods", "restarts"), [(2, False), (3, True)])
 def test_an_attempt_that_an_older_operator_began_goes_on_unless_it_has_been_edited(pods, restarts):
     job = Job()

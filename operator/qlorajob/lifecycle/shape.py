@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE
 from qlorajob.api.spec import CHANGEABLE_TRAINING, Spec
 from qlorajob.api.status import AppliedSpec, Attempt, Status
 from qlorajob.lifecycle import remedies
@@ -56,7 +57,8 @@ def is_edited(spec: Spec, status: Status, *, counting_pod: bool) -> bool:
 
 def without_edits(manifest: Mapping[str, Any], attempt: Attempt) -> dict[str, Any]:
     """Return the manifest with settings that are known to be valid in place of those that can be edited."""
-    spec = {**manifest["spec"], "pod": {}}
+    # An az:// URI may rely on the pod's variables for its account. No pod is ever made from this spec.
+    spec = {**manifest["spec"], "pod": {"env": [{"name": AZURE_ACCOUNT_VARIABLE, "value": "any"}]}}
     if attempt.pods:
         on_cpu = {} if attempt.gpus_per_pod else {"processesPerPod": attempt.ranks_per_pod}
         spec["distributed"] = {"pods": attempt.pods, "gpusPerPod": attempt.gpus_per_pod, **on_cpu}
