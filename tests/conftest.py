@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,8 @@ os.environ["IDENTITY_ENDPOINT"] = "http://127.0.0.1:0"
 os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])  # for kubectl's plugin
 os.environ["OMP_NUM_THREADS"] = "1"  # on a busy host, threads that spin for each other slow a tiny model fifty-fold
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a job's processes would compile the project again
+# A shell's background job ignores SIGINT, and so would every command that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 warm_runpy.remember_variables()
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

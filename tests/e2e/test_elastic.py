@@ -36,8 +36,8 @@ def edit(cluster, name, **spec):
 
 def test_a_job_whose_pods_are_edited_while_it_runs_loses_no_step(cluster, training, undisturbed, held):
     spec, hold = held
-    steps = STEPS | {"maxSteps": 120}
-    cluster.apply(training("edited", **jobs.merged(spec, {"training": steps})))
+    spec["training"]["maxSteps"] = 120
+    cluster.apply(training("edited", **spec))
     assert len(once_training(cluster, "edited", 1)) == 1
     edit(cluster, "edited", distributed={"pods": 2}, training={"microBatchSize": 4, "gradientCheckpointing": "always"})
     assert len(once_training(cluster, "edited", 2)) == 2
@@ -45,7 +45,8 @@ def test_a_job_whose_pods_are_edited_while_it_runs_loses_no_step(cluster, traini
     status = cluster.finished("edited")
     assert (outcomes(status), status["pods"], status["attempts"][1]["microBatchSize"]) == (["Edited", None], 2, 4)
     assert_no_step_repeated(*status["attempts"])
-    assert jobs.report_in(cluster.volume / "edited")["losses"] == pytest.approx(undisturbed(**steps), abs=1e-3)
+    expected = undisturbed(**STEPS | {"maxSteps": 120})
+    assert jobs.report_in(cluster.volume / "edited")["losses"] == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.long
