@@ -52,6 +52,14 @@ def hub_variables_unchanged():
     assert hub_variables() == before
 
 
+@pytest.fixture(autouse=True)
+def recursion_limit_restored():
+    """torch.compile raises it for good, and a later test of deep nesting would then not reach it."""
+    before = sys.getrecursionlimit()
+    yield
+    sys.setrecursionlimit(before)
+
+
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     from tests.support import models
