@@ -77,6 +77,25 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
+                  adapter:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: 'The training starts from this PEFT adapter: a repository on the hub or a folder, spelled
+                      as `uri` is and reached
+
+                      with this section''s credentials. If it lies in the output of an unfinished job, this job waits for
+                      that one.'
+                  addTokens:
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 1024
+                    minItems: 1
+                    type: array
+                    description: These tokens are added to the tokenizer. Only their own rows of the embedding and the head
+                      are trained.
                   tokenSecret:
                     properties:
                       name:
@@ -188,6 +207,10 @@ spec:
                 - fieldPath: .cache
                   message: must be pvc://CLAIM/PATH or file:///PATH
                   rule: '!has(self.cache) || self.cache.matches(''^(pvc|file)://'')'
+                - fieldPath: .adapter
+                  message: must be hf://ORG/NAME[@REVISION], pvc://CLAIM/PATH, s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH
+                    or file:///PATH
+                  rule: '!has(self.adapter) || self.adapter.matches(''^(hf|pvc|s3|gs|az|file)://'') || !self.adapter.contains(''://'')'
                 description: Names the model to fine-tune.
               dataset:
                 properties:
@@ -252,6 +275,21 @@ spec:
                         minLength: 1
                         type: string
                         description: The column with its completion.
+                      chosen:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with the better answer of a pair.
+                      rejected:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column with the worse one.
+                      label:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: The column that says whether a completion is desirable, for KTO.
                       text:
                         maxLength: 256
                         minLength: 1
@@ -333,12 +371,6 @@ spec:
                       With Qwen''s models that
 
                       bounds an image''s tokens. If it is unset, only the processor''s own limit applies.'
-                  evalFraction:
-                    default: 0.05
-                    description: 'The share of rows held out to measure the loss before and after. 0: no evaluation.'
-                    maximum: 0.5
-                    minimum: 0
-                    type: number
                   tokenSecret:
                     properties:
                       name:
@@ -416,6 +448,528 @@ spec:
                           used.'
                     type: object
                     description: How to reach an `az://` URI.
+                  weight:
+                    exclusiveMinimum: true
+                    maximum: 1000000000000.0
+                    type: number
+                    description: 'This source''s share of the examples, beside the other sources'' weights. If it is unset,
+                      it is the source''s number
+
+                      of rows.'
+                    minimum: 0
+                  evalFraction:
+                    default: 0.05
+                    description: The share of each source's rows that is held out to measure the loss. With 0, nothing is
+                      evaluated.
+                    maximum: 0.5
+                    minimum: 0
+                    type: number
+                  mix:
+                    items:
+                      properties:
+                        uri:
+                          description: 'A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
+
+                            `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`.'
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        config:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                          description: A configuration that the dataset's README names under `configs`. If it is unset, the
+                            default one is read.
+                        format:
+                          default: auto
+                          description: The format of the rows. `auto` detects it from the columns.
+                          enum:
+                          - auto
+                          - chat
+                          - sharegpt
+                          - alpaca
+                          - promptCompletion
+                          - text
+                          type: string
+                        columns:
+                          properties:
+                            messages:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with a chat's messages.
+                            conversations:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with ShareGPT's turns.
+                            instruction:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with an Alpaca instruction.
+                            input:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with its optional input.
+                            output:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with its answer.
+                            prompt:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with a prompt.
+                            completion:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with its completion.
+                            chosen:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with the better answer of a pair.
+                            rejected:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with the worse one.
+                            label:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column that says whether a completion is desirable, for KTO.
+                            text:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The column with plain text.
+                            system:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The optional column with a system prompt.
+                            tools:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The optional column with the tools that a chat may call.
+                            images:
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                              description: The optional column with an image or a list of images, each a path beside the data
+                                or a file's bytes.
+                          type: object
+                          description: Column names, where they differ from the usual ones.
+                        ignore:
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          type: array
+                          description: 'These columns, and these keys of messages, are left out without a warning. Name one
+                            such as `images` or `label`
+
+                            to train as if it were not there.'
+                        allow:
+                          items:
+                            enum:
+                            - controlTokens
+                            - droppedText
+                            - skippedRows
+                            - unfinishedAnswers
+                            type: string
+                          maxItems: 4
+                          type: array
+                          description: '`controlTokens` turns the control tokens that the rows'' text quotes into real ones.
+                            The others turn a refusal
+
+                            into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows`
+                            where nine rows in ten
+
+                            are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.'
+                        files:
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                          description: Selects a folder's files by patterns for their paths, such as `2026/*.jsonl`. It overrules
+                            `split`.
+                        encoding:
+                          maxLength: 64
+                          pattern: ^\w[\w -]*$
+                          type: string
+                          description: The files' text encoding, by its Python name, such as `utf-8` or `cp1251`. By default
+                            it is detected.
+                        split:
+                          maxLength: 64
+                          pattern: ^\w+$
+                          type: string
+                          description: Selects a folder's files by a word in their path. The default is `train`, or all but
+                            test and validation.
+                        maxImagePixels:
+                          maximum: 67108864
+                          minimum: 784
+                          type: integer
+                          description: 'A larger image is scaled down to this many pixels before the model''s processor gets
+                            it. With Qwen''s models that
+
+                            bounds an image''s tokens. If it is unset, only the processor''s own limit applies.'
+                        tokenSecret:
+                          properties:
+                            name:
+                              description: A Secret in the job's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            key:
+                              default: token
+                              description: The key that holds the value.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                          required: *id001
+                          type: object
+                          description: A token for the hub, or a bearer token for HTTPS. For the hub, the default is the model's
+                            token.
+                        s3:
+                          properties:
+                            endpoint:
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                              description: The server's URL. By default it is Amazon's.
+                            region:
+                              maxLength: 64
+                              pattern: ^[-a-zA-Z0-9]+$
+                              type: string
+                              description: The bucket's region.
+                            credentialsSecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default
+                                the pod's identity is used.
+                          type: object
+                          description: How to reach an `s3://` URI.
+                        gcs:
+                          properties:
+                            endpoint:
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                              description: The server's URL. By default it is Google's.
+                            credentialsSecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: 'A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account''s JSON
+                                key. By default the pod''s identity
+
+                                is used.'
+                          type: object
+                          description: How to reach a `gs://` URI.
+                        azure:
+                          properties:
+                            account:
+                              maxLength: 24
+                              pattern: ^[a-z0-9]{3,24}$
+                              type: string
+                              description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret
+                                or the pod's variables.
+                            endpoint:
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                              description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                            credentialsSecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: 'A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`.
+                                By default the pod''s identity is
+
+                                used.'
+                          type: object
+                          description: How to reach an `az://` URI.
+                        weight:
+                          exclusiveMinimum: true
+                          maximum: 1000000000000.0
+                          type: number
+                          description: 'This source''s share of the examples, beside the other sources'' weights. If it is
+                            unset, it is the source''s number
+
+                            of rows.'
+                          minimum: 0
+                      required:
+                      - uri
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .uri
+                        message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION], s3://BUCKET/PATH,
+                          gs://BUCKET/PATH, az://CONTAINER/PATH, https://HOST/PATH or file:///PATH
+                        rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|gs|az|https|file)://'') || !self.uri.contains(''://'')'
+                    maxItems: 16
+                    minItems: 1
+                    type: array
+                    description: Further sources to train on, each with its own place, format and credentials.
+                  eval:
+                    properties:
+                      uri:
+                        description: 'A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
+
+                          `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`.'
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                      config:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                        description: A configuration that the dataset's README names under `configs`. If it is unset, the
+                          default one is read.
+                      format:
+                        default: auto
+                        description: The format of the rows. `auto` detects it from the columns.
+                        enum:
+                        - auto
+                        - chat
+                        - sharegpt
+                        - alpaca
+                        - promptCompletion
+                        - text
+                        type: string
+                      columns:
+                        properties:
+                          messages:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with a chat's messages.
+                          conversations:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with ShareGPT's turns.
+                          instruction:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with an Alpaca instruction.
+                          input:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with its optional input.
+                          output:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with its answer.
+                          prompt:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with a prompt.
+                          completion:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with its completion.
+                          chosen:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with the better answer of a pair.
+                          rejected:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with the worse one.
+                          label:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column that says whether a completion is desirable, for KTO.
+                          text:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The column with plain text.
+                          system:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The optional column with a system prompt.
+                          tools:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The optional column with the tools that a chat may call.
+                          images:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                            description: The optional column with an image or a list of images, each a path beside the data
+                              or a file's bytes.
+                        type: object
+                        description: Column names, where they differ from the usual ones.
+                      ignore:
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                        description: 'These columns, and these keys of messages, are left out without a warning. Name one
+                          such as `images` or `label`
+
+                          to train as if it were not there.'
+                      allow:
+                        items:
+                          enum:
+                          - controlTokens
+                          - droppedText
+                          - skippedRows
+                          - unfinishedAnswers
+                          type: string
+                        maxItems: 4
+                        type: array
+                        description: '`controlTokens` turns the control tokens that the rows'' text quotes into real ones.
+                          The others turn a refusal
+
+                          into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where
+                          nine rows in ten
+
+                          are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.'
+                      files:
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                        description: Selects a folder's files by patterns for their paths, such as `2026/*.jsonl`. It overrules
+                          `split`.
+                      encoding:
+                        maxLength: 64
+                        pattern: ^\w[\w -]*$
+                        type: string
+                        description: The files' text encoding, by its Python name, such as `utf-8` or `cp1251`. By default
+                          it is detected.
+                      split:
+                        maxLength: 64
+                        pattern: ^\w+$
+                        type: string
+                        description: Selects a folder's files by a word in their path. The default is `train`, or all but
+                          test and validation.
+                      maxImagePixels:
+                        maximum: 67108864
+                        minimum: 784
+                        type: integer
+                        description: 'A larger image is scaled down to this many pixels before the model''s processor gets
+                          it. With Qwen''s models that
+
+                          bounds an image''s tokens. If it is unset, only the processor''s own limit applies.'
+                      tokenSecret:
+                        properties:
+                          name:
+                            description: A Secret in the job's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          key:
+                            default: token
+                            description: The key that holds the value.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                        required: *id001
+                        type: object
+                        description: A token for the hub, or a bearer token for HTTPS. For the hub, the default is the model's
+                          token.
+                      s3:
+                        properties:
+                          endpoint:
+                            maxLength: 256
+                            pattern: ^https?://[^\s@]+$
+                            type: string
+                            description: The server's URL. By default it is Amazon's.
+                          region:
+                            maxLength: 64
+                            pattern: ^[-a-zA-Z0-9]+$
+                            type: string
+                            description: The bucket's region.
+                          credentialsSecret:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                            description: A Secret with the keys `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`. By default
+                              the pod's identity is used.
+                        type: object
+                        description: How to reach an `s3://` URI.
+                      gcs:
+                        properties:
+                          endpoint:
+                            maxLength: 256
+                            pattern: ^https?://[^\s@]+$
+                            type: string
+                            description: The server's URL. By default it is Google's.
+                          credentialsSecret:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                            description: 'A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account''s JSON
+                              key. By default the pod''s identity
+
+                              is used.'
+                        type: object
+                        description: How to reach a `gs://` URI.
+                      azure:
+                        properties:
+                          account:
+                            maxLength: 24
+                            pattern: ^[a-z0-9]{3,24}$
+                            type: string
+                            description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME` from the Secret
+                              or the pod's variables.
+                          endpoint:
+                            maxLength: 256
+                            pattern: ^https?://[^\s@]+$
+                            type: string
+                            description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                          credentialsSecret:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                            description: 'A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`.
+                              By default the pod''s identity is
+
+                              used.'
+                        type: object
+                        description: How to reach an `az://` URI.
+                    required:
+                    - uri
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .uri
+                      message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION], s3://BUCKET/PATH,
+                        gs://BUCKET/PATH, az://CONTAINER/PATH, https://HOST/PATH or file:///PATH
+                      rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|gs|az|https|file)://'') || !self.uri.contains(''://'')'
+                    description: 'The held-out rows, in place of `evalFraction`. Unless it sets `format` or `columns`, its
+                      rows are read as the
+
+                      dataset''s are. In the same bucket, repository or host, it is reached with the dataset''s credentials.'
                 required:
                 - uri
                 type: object
@@ -705,6 +1259,76 @@ spec:
                 type: object
                 description: Configures the LoRA adapter.
                 default: {}
+              objective:
+                properties:
+                  type:
+                    default: sft
+                    description: '`sft` learns the answers. `dpo` and `orpo` learn from pairs of a chosen and a rejected answer,
+                      and `kto` from
+
+                      answers that are labelled as desirable or not.'
+                    enum:
+                    - sft
+                    - dpo
+                    - kto
+                    - orpo
+                    type: string
+                  beta:
+                    exclusiveMinimum: true
+                    maximum: 100
+                    type: number
+                    description: 'Under `dpo` and `kto`, a higher value keeps the model closer to where it started. Under
+                      `orpo`, it weighs the
+
+                      preference against the cross-entropy. If it is unset, it is 0.1.'
+                    minimum: 0
+                  desirableWeight:
+                    exclusiveMinimum: true
+                    maximum: 1000
+                    type: number
+                    description: Under `kto`, the loss of a desirable answer is multiplied by this. If it is unset, it is
+                      1.
+                    minimum: 0
+                  undesirableWeight:
+                    exclusiveMinimum: true
+                    maximum: 1000
+                    type: number
+                    description: Under `kto`, the loss of an undesirable answer is multiplied by this. If it is unset, it
+                      is 1.
+                    minimum: 0
+                type: object
+                description: Says what the training minimises. If it is unset, the job is a supervised fine-tuning.
+              evaluation:
+                properties:
+                  everySteps:
+                    maximum: 10000000
+                    minimum: 1
+                    type: integer
+                    description: 'The held-out loss is measured each time this many steps have been made. It always is before
+                      the first step and
+
+                      after the last.'
+                  patience:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: The training ends once this many evaluations in a row have not lowered the best loss.
+                  keepBest:
+                    type: boolean
+                    description: 'If true, `adapter/` is the adapter with the lowest held-out loss, and not the last one.
+                      If it is unset, it is
+
+                      true when `patience` is set.'
+                  prompts:
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                    description: The model answers each of these before and after the training. The answers are in the report.
+                type: object
+                description: Says how often the held-out loss is measured, and what follows from it.
               training:
                 properties:
                   epochs:
@@ -1787,6 +2411,12 @@ spec:
             - fieldPath: .script
               message: 'defines the training and cannot change: apply the manifest under a new name'
               rule: has(self.script) == has(oldSelf.script) && (!has(self.script) || self.script == oldSelf.script)
+            - fieldPath: .objective
+              message: 'defines the training and cannot change: apply the manifest under a new name'
+              rule: has(self.objective) == has(oldSelf.objective) && (!has(self.objective) || self.objective == oldSelf.objective)
+            - fieldPath: .evaluation
+              message: 'defines the training and cannot change: apply the manifest under a new name'
+              rule: has(self.evaluation) == has(oldSelf.evaluation) && (!has(self.evaluation) || self.evaluation == oldSelf.evaluation)
             - fieldPath: .training
               message: 'defines the training and cannot change: apply the manifest under a new name'
               rule: has(self.training.epochs) == has(oldSelf.training.epochs) && (!has(self.training.epochs) || self.training.epochs
@@ -1876,7 +2506,24 @@ spec:
                     description: The number of steps in the whole training. It is unknown for a script.
                   loss:
                     type: number
-                    description: The last step's mean loss over its supervised tokens.
+                    description: The last step's loss. Under `sft`, that is the mean over its supervised tokens.
+                  rewardAccuracy:
+                    type: number
+                    description: Under a preference objective, the share of the last step's examples that the model ranks
+                      as the data does.
+                  rewardMargin:
+                    type: number
+                    description: By how much the rewards of that step's better answers exceed those of its worse ones, on
+                      average.
+                  evalLoss:
+                    type: number
+                    description: The latest loss on the held-out rows.
+                  bestEvalLoss:
+                    type: number
+                    description: The lowest such loss after any step.
+                  bestStep:
+                    type: integer
+                    description: The step after which it was measured.
                   tokensPerSecond:
                     type: integer
                     description: The training's speed over all ranks, without padding.
@@ -1910,10 +2557,25 @@ spec:
                 properties:
                   evalLossBefore:
                     type: number
-                    description: The base model's loss on the held-out rows.
+                    description: The loss on the held-out rows before the first step.
                   evalLossAfter:
                     type: number
-                    description: The adapted model's loss on the held-out rows.
+                    description: The saved adapter's loss on the held-out rows.
+                  evalRewardAccuracy:
+                    type: number
+                    description: Under a preference objective, the saved adapter's reward accuracy on the held-out rows.
+                  evalRewardMargin:
+                    type: number
+                    description: Its reward margin on those rows.
+                  bestStep:
+                    type: integer
+                    description: The step with the lowest held-out loss.
+                  adapterStep:
+                    type: integer
+                    description: 'The step whose adapter was saved: the last one, or the best one if that is kept.'
+                  stoppedEarly:
+                    type: boolean
+                    description: It is true if `spec.evaluation.patience` ended the training.
                   rowsRead:
                     type: integer
                     description: The number of rows in the dataset.

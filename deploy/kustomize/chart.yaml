@@ -172,6 +172,11 @@ spec:
                   columns:
                     description: Column names, where they differ from the usual ones.
                     properties:
+                      chosen:
+                        description: The column with the better answer of a pair.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
                       completion:
                         description: The column with its completion.
                         maxLength: 256
@@ -198,6 +203,12 @@ spec:
                         maxLength: 256
                         minLength: 1
                         type: string
+                      label:
+                        description: The column that says whether a completion is
+                          desirable, for KTO.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
                       messages:
                         description: The column with a chat's messages.
                         maxLength: 256
@@ -210,6 +221,11 @@ spec:
                         type: string
                       prompt:
                         description: The column with a prompt.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      rejected:
+                        description: The column with the worse one.
                         maxLength: 256
                         minLength: 1
                         type: string
@@ -242,10 +258,258 @@ spec:
                     maxLength: 64
                     pattern: ^\w[\w -]*$
                     type: string
+                  eval:
+                    description: |-
+                      The held-out rows, in place of `evalFraction`. Unless it sets `format` or `columns`, its rows are read as the
+                      dataset's are. In the same bucket, repository or host, it is reached with the dataset's credentials.
+                    properties:
+                      allow:
+                        description: |-
+                          `controlTokens` turns the control tokens that the rows' text quotes into real ones. The others turn a refusal
+                          into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where nine rows in ten
+                          are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.
+                        items:
+                          enum:
+                          - controlTokens
+                          - droppedText
+                          - skippedRows
+                          - unfinishedAnswers
+                          type: string
+                        maxItems: 4
+                        type: array
+                      azure:
+                        description: How to reach an `az://` URI.
+                        properties:
+                          account:
+                            description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME`
+                              from the Secret or the pod's variables.
+                            maxLength: 24
+                            pattern: ^[a-z0-9]{3,24}$
+                            type: string
+                          credentialsSecret:
+                            description: |-
+                              A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+                              used.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          endpoint:
+                            description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                            maxLength: 256
+                            pattern: ^https?://[^\s@]+$
+                            type: string
+                        type: object
+                      columns:
+                        description: Column names, where they differ from the usual
+                          ones.
+                        properties:
+                          chosen:
+                            description: The column with the better answer of a pair.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          completion:
+                            description: The column with its completion.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          conversations:
+                            description: The column with ShareGPT's turns.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          images:
+                            description: The optional column with an image or a list
+                              of images, each a path beside the data or a file's bytes.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          input:
+                            description: The column with its optional input.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          instruction:
+                            description: The column with an Alpaca instruction.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          label:
+                            description: The column that says whether a completion
+                              is desirable, for KTO.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          messages:
+                            description: The column with a chat's messages.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          output:
+                            description: The column with its answer.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          prompt:
+                            description: The column with a prompt.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          rejected:
+                            description: The column with the worse one.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          system:
+                            description: The optional column with a system prompt.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          text:
+                            description: The column with plain text.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          tools:
+                            description: The optional column with the tools that a
+                              chat may call.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        type: object
+                      config:
+                        description: A configuration that the dataset's README names
+                          under `configs`. If it is unset, the default one is read.
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      encoding:
+                        description: The files' text encoding, by its Python name,
+                          such as `utf-8` or `cp1251`. By default it is detected.
+                        maxLength: 64
+                        pattern: ^\w[\w -]*$
+                        type: string
+                      files:
+                        description: Selects a folder's files by patterns for their
+                          paths, such as `2026/*.jsonl`. It overrules `split`.
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        minItems: 1
+                        type: array
+                      format:
+                        default: auto
+                        description: The format of the rows. `auto` detects it from
+                          the columns.
+                        enum:
+                        - auto
+                        - chat
+                        - sharegpt
+                        - alpaca
+                        - promptCompletion
+                        - text
+                        type: string
+                      gcs:
+                        description: How to reach a `gs://` URI.
+                        properties:
+                          credentialsSecret:
+                            description: |-
+                              A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+                              is used.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          endpoint:
+                            description: The server's URL. By default it is Google's.
+                            maxLength: 256
+                            pattern: ^https?://[^\s@]+$
+                            type: string
+                        type: object
+                      ignore:
+                        description: |-
+                          These columns, and these keys of messages, are left out without a warning. Name one such as `images` or `label`
+                          to train as if it were not there.
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 64
+                        type: array
+                      maxImagePixels:
+                        description: |-
+                          A larger image is scaled down to this many pixels before the model's processor gets it. With Qwen's models that
+                          bounds an image's tokens. If it is unset, only the processor's own limit applies.
+                        maximum: 67108864
+                        minimum: 784
+                        type: integer
+                      s3:
+                        description: How to reach an `s3://` URI.
+                        properties:
+                          credentialsSecret:
+                            description: A Secret with the keys `AWS_ACCESS_KEY_ID`
+                              and `AWS_SECRET_ACCESS_KEY`. By default the pod's identity
+                              is used.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                          endpoint:
+                            description: The server's URL. By default it is Amazon's.
+                            maxLength: 256
+                            pattern: ^https?://[^\s@]+$
+                            type: string
+                          region:
+                            description: The bucket's region.
+                            maxLength: 64
+                            pattern: ^[-a-zA-Z0-9]+$
+                            type: string
+                        type: object
+                      split:
+                        description: Selects a folder's files by a word in their path.
+                          The default is `train`, or all but test and validation.
+                        maxLength: 64
+                        pattern: ^\w+$
+                        type: string
+                      tokenSecret:
+                        description: A token for the hub, or a bearer token for HTTPS.
+                          For the hub, the default is the model's token.
+                        properties:
+                          key:
+                            default: token
+                            description: The key that holds the value.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: A Secret in the job's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      uri:
+                        description: |-
+                          A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
+                          `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                    required:
+                    - uri
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .uri
+                      message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION],
+                        s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH, https://HOST/PATH
+                        or file:///PATH
+                      rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|gs|az|https|file)://'')
+                        || !self.uri.contains(''://'')'
                   evalFraction:
                     default: 0.05
-                    description: 'The share of rows held out to measure the loss before
-                      and after. 0: no evaluation.'
+                    description: The share of each source's rows that is held out
+                      to measure the loss. With 0, nothing is evaluated.
                     maximum: 0.5
                     minimum: 0
                     type: number
@@ -304,6 +568,267 @@ spec:
                     maximum: 67108864
                     minimum: 784
                     type: integer
+                  mix:
+                    description: Further sources to train on, each with its own place,
+                      format and credentials.
+                    items:
+                      properties:
+                        allow:
+                          description: |-
+                            `controlTokens` turns the control tokens that the rows' text quotes into real ones. The others turn a refusal
+                            into a warning: `droppedText` where the chat template leaves out part of a row, `skippedRows` where nine rows in ten
+                            are skipped, and `unfinishedAnswers` where nine in ten are cut before an answer ends.
+                          items:
+                            enum:
+                            - controlTokens
+                            - droppedText
+                            - skippedRows
+                            - unfinishedAnswers
+                            type: string
+                          maxItems: 4
+                          type: array
+                        azure:
+                          description: How to reach an `az://` URI.
+                          properties:
+                            account:
+                              description: The storage account. By default it is `AZURE_STORAGE_ACCOUNT_NAME`
+                                from the Secret or the pod's variables.
+                              maxLength: 24
+                              pattern: ^[a-z0-9]{3,24}$
+                              type: string
+                            credentialsSecret:
+                              description: |-
+                                A Secret with the key `AZURE_STORAGE_ACCOUNT_KEY` or `AZURE_STORAGE_SAS_TOKEN`. By default the pod's identity is
+                                used.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            endpoint:
+                              description: The account's URL. By default it is `https://ACCOUNT.blob.core.windows.net`.
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                          type: object
+                        columns:
+                          description: Column names, where they differ from the usual
+                            ones.
+                          properties:
+                            chosen:
+                              description: The column with the better answer of a
+                                pair.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            completion:
+                              description: The column with its completion.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            conversations:
+                              description: The column with ShareGPT's turns.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            images:
+                              description: The optional column with an image or a
+                                list of images, each a path beside the data or a file's
+                                bytes.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            input:
+                              description: The column with its optional input.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            instruction:
+                              description: The column with an Alpaca instruction.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            label:
+                              description: The column that says whether a completion
+                                is desirable, for KTO.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            messages:
+                              description: The column with a chat's messages.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            output:
+                              description: The column with its answer.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            prompt:
+                              description: The column with a prompt.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            rejected:
+                              description: The column with the worse one.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            system:
+                              description: The optional column with a system prompt.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            text:
+                              description: The column with plain text.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            tools:
+                              description: The optional column with the tools that
+                                a chat may call.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                          type: object
+                        config:
+                          description: A configuration that the dataset's README names
+                            under `configs`. If it is unset, the default one is read.
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        encoding:
+                          description: The files' text encoding, by its Python name,
+                            such as `utf-8` or `cp1251`. By default it is detected.
+                          maxLength: 64
+                          pattern: ^\w[\w -]*$
+                          type: string
+                        files:
+                          description: Selects a folder's files by patterns for their
+                            paths, such as `2026/*.jsonl`. It overrules `split`.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          minItems: 1
+                          type: array
+                        format:
+                          default: auto
+                          description: The format of the rows. `auto` detects it from
+                            the columns.
+                          enum:
+                          - auto
+                          - chat
+                          - sharegpt
+                          - alpaca
+                          - promptCompletion
+                          - text
+                          type: string
+                        gcs:
+                          description: How to reach a `gs://` URI.
+                          properties:
+                            credentialsSecret:
+                              description: |-
+                                A Secret whose key `GOOGLE_SERVICE_ACCOUNT_KEY` holds a service account's JSON key. By default the pod's identity
+                                is used.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            endpoint:
+                              description: The server's URL. By default it is Google's.
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                          type: object
+                        ignore:
+                          description: |-
+                            These columns, and these keys of messages, are left out without a warning. Name one such as `images` or `label`
+                            to train as if it were not there.
+                          items:
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          maxItems: 64
+                          type: array
+                        maxImagePixels:
+                          description: |-
+                            A larger image is scaled down to this many pixels before the model's processor gets it. With Qwen's models that
+                            bounds an image's tokens. If it is unset, only the processor's own limit applies.
+                          maximum: 67108864
+                          minimum: 784
+                          type: integer
+                        s3:
+                          description: How to reach an `s3://` URI.
+                          properties:
+                            credentialsSecret:
+                              description: A Secret with the keys `AWS_ACCESS_KEY_ID`
+                                and `AWS_SECRET_ACCESS_KEY`. By default the pod's
+                                identity is used.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            endpoint:
+                              description: The server's URL. By default it is Amazon's.
+                              maxLength: 256
+                              pattern: ^https?://[^\s@]+$
+                              type: string
+                            region:
+                              description: The bucket's region.
+                              maxLength: 64
+                              pattern: ^[-a-zA-Z0-9]+$
+                              type: string
+                          type: object
+                        split:
+                          description: Selects a folder's files by a word in their
+                            path. The default is `train`, or all but test and validation.
+                          maxLength: 64
+                          pattern: ^\w+$
+                          type: string
+                        tokenSecret:
+                          description: A token for the hub, or a bearer token for
+                            HTTPS. For the hub, the default is the model's token.
+                          properties:
+                            key:
+                              default: token
+                              description: The key that holds the value.
+                              maxLength: 253
+                              pattern: ^[-._a-zA-Z0-9]+$
+                              type: string
+                            name:
+                              description: A Secret in the job's namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        uri:
+                          description: |-
+                            A file or folder: `pvc://CLAIM/PATH`, `configmap://NAME/KEY`, `hf://datasets/ORG/NAME[@REVISION][/PATH]`,
+                            `s3://BUCKET/PATH`, `gs://BUCKET/PATH`, `az://CONTAINER/PATH`, `https://HOST/PATH` or `file:///PATH`.
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                        weight:
+                          description: |-
+                            This source's share of the examples, beside the other sources' weights. If it is unset, it is the source's number
+                            of rows.
+                          exclusiveMinimum: true
+                          maximum: 1000000000000
+                          minimum: 0
+                          type: number
+                      required:
+                      - uri
+                      type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .uri
+                        message: must be pvc://CLAIM/PATH, configmap://NAME/KEY, hf://ORG/NAME[@REVISION],
+                          s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH,
+                          https://HOST/PATH or file:///PATH
+                        rule: '!has(self.uri) || self.uri.matches(''^(pvc|configmap|hf|s3|gs|az|https|file)://'')
+                          || !self.uri.contains(''://'')'
+                    maxItems: 16
+                    minItems: 1
+                    type: array
                   s3:
                     description: How to reach an `s3://` URI.
                     properties:
@@ -356,6 +881,14 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
+                  weight:
+                    description: |-
+                      This source's share of the examples, beside the other sources' weights. If it is unset, it is the source's number
+                      of rows.
+                    exclusiveMinimum: true
+                    maximum: 1000000000000
+                    minimum: 0
+                    type: number
                 required:
                 - uri
                 type: object
@@ -472,6 +1005,38 @@ spec:
                 - fieldPath: .minPods
                   message: cannot be above pods
                   rule: '!has(self.minPods) || self.minPods <= self.pods'
+              evaluation:
+                description: Says how often the held-out loss is measured, and what
+                  follows from it.
+                properties:
+                  everySteps:
+                    description: |-
+                      The held-out loss is measured each time this many steps have been made. It always is before the first step and
+                      after the last.
+                    maximum: 10000000
+                    minimum: 1
+                    type: integer
+                  keepBest:
+                    description: |-
+                      If true, `adapter/` is the adapter with the lowest held-out loss, and not the last one. If it is unset, it is
+                      true when `patience` is set.
+                    type: boolean
+                  patience:
+                    description: The training ends once this many evaluations in a
+                      row have not lowered the best loss.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  prompts:
+                    description: The model answers each of these before and after
+                      the training. The answers are in the report.
+                    items:
+                      maxLength: 4096
+                      minLength: 1
+                      type: string
+                    maxItems: 16
+                    type: array
+                type: object
               failurePolicy:
                 default: {}
                 description: Says when to retry and when to give up. It can be changed
@@ -576,6 +1141,23 @@ spec:
               model:
                 description: Names the model to fine-tune.
                 properties:
+                  adapter:
+                    description: |-
+                      The training starts from this PEFT adapter: a repository on the hub or a folder, spelled as `uri` is and reached
+                      with this section's credentials. If it lies in the output of an unfinished job, this job waits for that one.
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                  addTokens:
+                    description: These tokens are added to the tokenizer. Only their
+                      own rows of the embedding and the head are trained.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 1024
+                    minItems: 1
+                    type: array
                   azure:
                     description: How to reach an `az://` URI.
                     properties:
@@ -695,6 +1277,49 @@ spec:
                 - fieldPath: .cache
                   message: must be pvc://CLAIM/PATH or file:///PATH
                   rule: '!has(self.cache) || self.cache.matches(''^(pvc|file)://'')'
+                - fieldPath: .adapter
+                  message: must be hf://ORG/NAME[@REVISION], pvc://CLAIM/PATH, s3://BUCKET/PATH,
+                    gs://BUCKET/PATH, az://CONTAINER/PATH or file:///PATH
+                  rule: '!has(self.adapter) || self.adapter.matches(''^(hf|pvc|s3|gs|az|file)://'')
+                    || !self.adapter.contains(''://'')'
+              objective:
+                description: Says what the training minimises. If it is unset, the
+                  job is a supervised fine-tuning.
+                properties:
+                  beta:
+                    description: |-
+                      Under `dpo` and `kto`, a higher value keeps the model closer to where it started. Under `orpo`, it weighs the
+                      preference against the cross-entropy. If it is unset, it is 0.1.
+                    exclusiveMinimum: true
+                    maximum: 100
+                    minimum: 0
+                    type: number
+                  desirableWeight:
+                    description: Under `kto`, the loss of a desirable answer is multiplied
+                      by this. If it is unset, it is 1.
+                    exclusiveMinimum: true
+                    maximum: 1000
+                    minimum: 0
+                    type: number
+                  type:
+                    default: sft
+                    description: |-
+                      `sft` learns the answers. `dpo` and `orpo` learn from pairs of a chosen and a rejected answer, and `kto` from
+                      answers that are labelled as desirable or not.
+                    enum:
+                    - sft
+                    - dpo
+                    - kto
+                    - orpo
+                    type: string
+                  undesirableWeight:
+                    description: Under `kto`, the loss of an undesirable answer is
+                      multiplied by this. If it is unset, it is 1.
+                    exclusiveMinimum: true
+                    maximum: 1000
+                    minimum: 0
+                    type: number
+                type: object
               output:
                 description: Says where the result is written. The result outlives
                   the job.
@@ -1942,6 +2567,16 @@ spec:
                 under a new name'
               rule: has(self.script) == has(oldSelf.script) && (!has(self.script)
                 || self.script == oldSelf.script)
+            - fieldPath: .objective
+              message: 'defines the training and cannot change: apply the manifest
+                under a new name'
+              rule: has(self.objective) == has(oldSelf.objective) && (!has(self.objective)
+                || self.objective == oldSelf.objective)
+            - fieldPath: .evaluation
+              message: 'defines the training and cannot change: apply the manifest
+                under a new name'
+              rule: has(self.evaluation) == has(oldSelf.evaluation) && (!has(self.evaluation)
+                || self.evaluation == oldSelf.evaluation)
             - fieldPath: .training
               message: 'defines the training and cannot change: apply the manifest
                 under a new name'
@@ -2369,11 +3004,29 @@ spec:
               progress:
                 description: How far the training is.
                 properties:
+                  bestEvalLoss:
+                    description: The lowest such loss after any step.
+                    type: number
+                  bestStep:
+                    description: The step after which it was measured.
+                    type: integer
                   etaSeconds:
                     description: The time that is left at this speed.
                     type: integer
+                  evalLoss:
+                    description: The latest loss on the held-out rows.
+                    type: number
                   loss:
-                    description: The last step's mean loss over its supervised tokens.
+                    description: The last step's loss. Under `sft`, that is the mean
+                      over its supervised tokens.
+                    type: number
+                  rewardAccuracy:
+                    description: Under a preference objective, the share of the last
+                      step's examples that the model ranks as the data does.
+                    type: number
+                  rewardMargin:
+                    description: By how much the rewards of that step's better answers
+                      exceed those of its worse ones, on average.
                     type: number
                   step:
                     description: The number of optimizer steps made so far.
@@ -2434,11 +3087,25 @@ spec:
                 description: The main figures of `report.json`. Until the job has
                   succeeded, it holds only the warnings, if there are any.
                 properties:
+                  adapterStep:
+                    description: 'The step whose adapter was saved: the last one,
+                      or the best one if that is kept.'
+                    type: integer
+                  bestStep:
+                    description: The step with the lowest held-out loss.
+                    type: integer
                   evalLossAfter:
-                    description: The adapted model's loss on the held-out rows.
+                    description: The saved adapter's loss on the held-out rows.
                     type: number
                   evalLossBefore:
-                    description: The base model's loss on the held-out rows.
+                    description: The loss on the held-out rows before the first step.
+                    type: number
+                  evalRewardAccuracy:
+                    description: Under a preference objective, the saved adapter's
+                      reward accuracy on the held-out rows.
+                    type: number
+                  evalRewardMargin:
+                    description: Its reward margin on those rows.
                     type: number
                   rowsRead:
                     description: The number of rows in the dataset.
@@ -2450,6 +3117,10 @@ spec:
                   rowsTruncated:
                     description: The number of rows that were cut at the maximum length.
                     type: integer
+                  stoppedEarly:
+                    description: It is true if `spec.evaluation.patience` ended the
+                      training.
+                    type: boolean
                   warnings:
                     description: |-
                       Sentences about what did not stop the training but deserves a look. Those about the data give a count and a first

@@ -15,7 +15,7 @@ from qlorajob_trainer.data.examples import Examples
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
-from qlorajob_trainer.objectives.objective import Objective
+from qlorajob_trainer.objectives.objective import ObjectiveFunction
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.progress import ProgressMeter
 from qlorajob_trainer.replay import RowTracer
@@ -32,7 +32,7 @@ class TrainingLoop:
         self,
         setup: Setup,
         model: ParallelModel,
-        objective: Objective,
+        objective: ObjectiveFunction,
         micro_batches: Callable[[Sequence[Example]], list[MicroBatch]],
     ) -> None:
         """`micro_batches` gives this rank's part of a step, on its device."""

@@ -37,7 +37,7 @@ def run(plan: Plan) -> NoReturn:
             meter.report_finished(finished)
             channel.send(Position("export"))
             reloading.free_memory()
-            results.export(setup, output, finished, Sft())
+            results.export(setup, output, finished)
     exit_now(0 if finished else channel.STOPPED_EXIT_CODE)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from qlorajob.api.plan import Plan
 from qlorajob_supervisor.protocol.channel import Diagnosed
@@ -16,9 +17,11 @@ from qlorajob_trainer import plans
 from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.models import base_model
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.bucket_model import BucketModel
+from qlorajob_trainer.preflight import starting_point
 from qlorajob_trainer.preflight.encoding import encoder_for
 
 _BINS, _BAR_WIDTH = 8, 40
@@ -27,9 +30,10 @@ _ESCAPES = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160
 
 def show(plan: Plan, count: int) -> None:
     """Print the files read, the first `count` examples, a histogram of lengths and the counts of rows."""
-    base = _inspect(plan)
-    training, encoder = plan.training, encoder_for(plan, base)
     with tempfile.TemporaryDirectory(prefix="qlorajob-data-") as scratch:
+        alone, general = ProcessGroup(0, 1, torch.device("cpu")), list[str]()
+        plan, base = starting_point.settle(plan, _inspect(plan), alone, Path(scratch), general)
+        training, encoder = plan.training, encoder_for(plan, base)
         preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
         data = examples.load(Path(scratch, "data"), plan.dataset.eval_fraction, training.seed)
         print("The model learns what is between \u00ab and \u00bb.")

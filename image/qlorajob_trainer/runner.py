@@ -21,9 +21,9 @@ from qlorajob_trainer.distributed.parallel_model import ParallelModel
 from qlorajob_trainer.kernels import linear4bit
 from qlorajob_trainer.kernels.selection import FastPathSelection
 from qlorajob_trainer.kernels.trial import Trial
-from qlorajob_trainer.models import adapter, blocks, census, experts, token_rows
+from qlorajob_trainer.models import adapter, blocks, census, experts
 from qlorajob_trainer.models.quantized_model import QuantizedModel
-from qlorajob_trainer.models.token_rows import TokenRows
+from qlorajob_trainer.preflight import starting_point, trained_rows
 from qlorajob_trainer.preflight.setup import Setup
 
 
@@ -37,8 +37,9 @@ class ModelRunner(torch.nn.Module):
         if plan.strategy != "fsdp":
             loaded.fill(loaded.layers)
         self.model = adapter.add(
-            loaded.model, plan, base, _rows_to_train(setup, loaded.model, checkpointer.token_rows())
+            loaded.model, plan, base, trained_rows.choose(setup, loaded.model, checkpointer.token_rows())
         )
+        starting_point.load_into(self.model, base)
         self.resumed, self.history = checkpointer.load_into(self.model)
         if plan.strategy == "fsdp":
             loaded.fill_by_block((sharder := Sharder(plan, setup.group)).shard)
@@ -108,19 +109,3 @@ def _may_skip_weights(setup: Setup, adapted: Any, trial: Trial) -> bool:
         raise Diagnosed(Reason.INVALID_SPEC, f"spec.lora.targetModules: {problem}; leave them out, or use ddp")
     has_lone_experts = any(re.search(r"experts\.(expert_)?\d+\.", name) for name in adapter.trainable(adapted))
     return trial.expected.skips_weights or has_lone_experts
-
-
-def _rows_to_train(setup: Setup, model: Any, resumed: TokenRows | None) -> TokenRows:
-    """Find the untrained tokens, and warn of them. A resumed training keeps the rows that it began with."""
-    summary = setup.data.summary
-    # An image's features take the place of its tokens' rows, which are therefore never trained.
-    used = [token for token in summary.added_tokens if token != getattr(model.config, "image_token_id", None)]
-    found = token_rows.untrained(model, setup.plan.lora, used, summary.supervised_added_tokens)
-    found = setup.group.broadcast(found)
-    rows = found if resumed is None else resumed
-    if tokens := sorted({token for each in (rows or found).values() for token in each}):
-        problem = f"The base model was never trained on {listed(setup.base.tokenizer.convert_ids_to_tokens(tokens))}"
-        trained = "so the adapter trains those tokens' rows too. Load it with PEFT, or serve the merged model"
-        untrained = "and the checkpoint does not train those rows. Train into a new output, or the model may not stop"
-        setup.warn(f"{problem}, {trained if rows else untrained}.")
-    return rows

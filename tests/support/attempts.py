@@ -10,7 +10,6 @@ from qlorajob.api.plan import Owner
 from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer import main
 from qlorajob_trainer.export import results
-from qlorajob_trainer.objectives.sft import Sft
 from qlorajob_trainer.preflight import setup as preflight
 from qlorajob_trainer.progress import ProgressMeter
 from tests.support import in_process, jobs
@@ -40,7 +39,7 @@ def attempt(plan_for, tmp_path, monkeypatch):
             if until != "claim":
                 report = output.finished_report() or main.train(setup, output, ProgressMeter(setup.total_steps))
             if until == "export":
-                results.export(setup, output, report, Sft())
+                results.export(setup, output, report)
         return setup
 
     with in_process.lone_rank() as group:

@@ -95,14 +95,14 @@ def test_a_future_field_or_value_raises_the_version_by_itself():
         quantization: FutureQuantization
 
     assert json.loads(FuturePlan.model_validate(PLAN).to_json()) == PLAN
-    plan = FuturePlan.model_validate(merged(PLAN, {"objective": "dpo", "quantization": {"bits": 16}}))
-    assert (json.loads(plan.to_json())["version"], plan.newer_fields()) == (2, ["quantization.bits", "objective"])
+    plan = FuturePlan.model_validate(merged(PLAN, {"curriculum": "dpo", "quantization": {"bits": 16}}))
+    assert (json.loads(plan.to_json())["version"], plan.newer_fields()) == (2, ["quantization.bits", "curriculum"])
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"objective": {"type": "dpo"}}, "these settings or their values: objective"),
+        ({"curriculum": {"type": "dpo"}}, "these settings or their values: curriculum"),
         ({"lora": {"init": "pissa"}, "owner": {"team": "a"}}, "these settings or their values: lora.init, owner.team"),
         ({"copies": [{"scheme": "hf", "tag": "a"}] * 2}, "these settings or their values: copies.tag"),
         ({"source": {"s3": {"role": "a"}}}, "these settings or their values: source.s3.role"),

@@ -53,6 +53,11 @@ class ProgressRecord(Record):
     step: int = 0
     total_steps: int | None = None
     loss: float | None = None
+    reward_accuracy: float | None = None
+    reward_margin: float | None = None
+    eval_loss: float | None = None
+    best_eval_loss: float | None = None
+    best_step: int | None = None
     tokens_per_second: int | None = None
     eta_seconds: int | None = None
     from_step: int | None = None
@@ -107,6 +112,11 @@ class CompleteRecord(Record):
     kind = "complete"
     eval_loss_before: float | None = None
     eval_loss_after: float | None = None
+    eval_reward_accuracy: float | None = None
+    eval_reward_margin: float | None = None
+    best_step: int | None = None
+    adapter_step: int | None = None
+    stopped_early: bool | None = None
     rows_read: int | None = None
     rows_truncated: int | None = None
     rows_skipped: int | None = None

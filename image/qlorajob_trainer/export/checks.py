@@ -17,7 +17,6 @@ from qlorajob_trainer.data.micro_batches import BatchSplitter
 from qlorajob_trainer.kernels.fast_paths import FastPath
 from qlorajob_trainer.kernels.forward import ForwardPass
 from qlorajob_trainer.kernels.head import ChunkedHead
-from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 
 # Each pass reads a model that is left on disk, so the sample is small.
@@ -42,8 +41,8 @@ def begun(data: Data, sample: list[Example], trained_loss: float | None = None) 
 
 
 class LossCheck:
-    def __init__(self, setup: Setup, report: Report, objective: Objective) -> None:
-        self._setup, self._objective, self.sample = setup, objective, sample_of(setup.data)
+    def __init__(self, setup: Setup, report: Report) -> None:
+        self._setup, self.sample = setup, sample_of(setup.data)
         self._fast_paths = report.optimisations
         lengths = [len(example.tokens) for example in self.sample]
         tokens = max(report.micro_batch_tokens or 0, *lengths)
@@ -55,8 +54,8 @@ class LossCheck:
     def loss_of(self, model: Any) -> float:
         forward = self._forward_pass(model.eval().requires_grad_(False))
         batches = map(forward.collate, self._batches)
-        total = sum(float(self._objective.summed_loss(forward.log_probs(batch), batch)) for batch in batches)
-        return total / self._objective.denominator(self.sample)
+        total = sum(float(-forward.log_probs(batch).sum()) for batch in batches)
+        return total / sum(example.supervised_count for example in self.sample)
 
     def require_alike(self, result: str, found: float, expected: float | None) -> None:
         share, slack = self._tolerance

@@ -16,7 +16,6 @@ from qlorajob_trainer.export.reloading import StreamedModel
 from qlorajob_trainer.models import adapter, base_model
 from qlorajob_trainer.models.adapter import Weights
 from qlorajob_trainer.models.loading import ModelLoader
-from qlorajob_trainer.objectives.objective import Objective
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.storage import documents, publish
 from qlorajob_trainer.storage.output import REPORT_FILE, OutputWriter
@@ -57,12 +56,12 @@ def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights:
         output.commit_file(REPORT_FILE, documents.encode(report))  # it comes last, and marks the training as complete
 
 
-def export(setup: Setup, output: OutputWriter, report: Report, objective: Objective) -> None:
+def export(setup: Setup, output: OutputWriter, report: Report) -> None:
     """Check, merge and publish. The adapter is safe by now, so after a failure the next attempt comes back here."""
     plan, found = setup.plan, report.export_checks
     must_merge = plan.merge and not _has_merged(output, found, plan.merge_into)
     if must_merge or (found and found.adapter_loss is None):
-        report = _Export(setup, output, report, objective).run(must_merge)
+        report = _Export(setup, output, report).run(must_merge)
         output.commit_file(REPORT_FILE, documents.encode(report))
     for copy in plan.copies:
         publish.send(copy, output, plan.merge, setup.scratch)
@@ -76,9 +75,9 @@ def _has_merged(output: OutputWriter, found: ExportChecks | None, wanted: MergeT
 
 
 class _Export:
-    def __init__(self, setup: Setup, output: OutputWriter, report: Report, objective: Objective) -> None:
+    def __init__(self, setup: Setup, output: OutputWriter, report: Report) -> None:
         self._setup, self._output, self._report = setup, output, report
-        self._check, self._saved = LossCheck(setup, report, objective), output.store.get_folder("adapter")
+        self._check, self._saved = LossCheck(setup, report), output.store.get_folder("adapter")
         self._found = report.export_checks or checks.begun(setup.data, self._check.sample)
 
     def run(self, must_merge: bool) -> Report:
@@ -116,6 +115,9 @@ class _Export:
     def _merge(self, base: StreamedModel, adapter_loss: float) -> tuple[Path, float]:
         """Choose the weights and write the merged model. Return its folder, and the loss that it must have."""
         setup, wanted, original_loss = self._setup, self._setup.plan.merge_into, None
+        # The cross-entropy cannot tell which weights keep a preference, and those that it was learnt on surely do.
+        if not wanted and setup.plan.objective.type != "sft" and self._report.bits != 16:
+            wanted = "dequantized"
         if wanted != "dequantized":
             base.is_quantized = False
             original_loss = adapter_loss if self._report.bits == 16 else self._check.loss_of(base.model)

@@ -9,7 +9,7 @@ from qlorajob_trainer.data.collation import MicroBatch
 from qlorajob_trainer.data.masks import Example
 
 
-class Objective(Protocol):
+class ObjectiveFunction(Protocol):
     """Turns token log-probabilities into a loss.
 
     A step's loss is the sum over all micro-batches divided by the step's denominator, so no split can change it.

@@ -19,7 +19,7 @@ from qlorajob_trainer.models import precision
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.model_files import WeightDownload
 from qlorajob_trainer.models.precision import ComputePrecision
-from qlorajob_trainer.preflight import checks, downloads, pins
+from qlorajob_trainer.preflight import checks, downloads, pins, starting_point
 from qlorajob_trainer.preflight.budget import MemoryBudget
 from qlorajob_trainer.preflight.encoding import encoder_for, processor_for
 from qlorajob_trainer.preflight.pins import Pins
@@ -83,6 +83,7 @@ def check(plan: Plan) -> Setup:
     pinned, recipe = group.broadcast((pins.settle(plan, store, moved), recipe_in(store)) if store else (Pins(), 0))
     commit = pinned.model.commit if pinned.model else None
     base, download = downloads.describe_model(plan, commit, recipe, group)
+    plan, base = starting_point.settle(plan, base, group, scratch, moved)
     has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
     chosen = precision.choose(training.precision, base.config.model_type, has_bf16)
     weights, vocabulary = checks.check_model(plan, base, group)
@@ -156,6 +157,7 @@ def _fingerprint(setup: Setup) -> dict[str, Any]:
     plan = setup.plan
     return {
         "model": setup.identities[0],
+        **starting_point.fingerprint(plan, setup.base),
         "data": setup.data.summary.digest,
         "evalFraction": plan.dataset.eval_fraction,
         "length": setup.total_steps,

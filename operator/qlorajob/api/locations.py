@@ -20,11 +20,13 @@ _RESERVED_TEMPLATE_ARGS = {
     *("continue_final_message", "return_assistant_tokens_mask", "sanitize_control_tokens", "self"),
 }
 
+_DATA_SCHEMES = ("pvc", "configmap", "hf", *uri.BUCKET_SCHEMES, "https", "file")
 # This lists the schemes that each URI field takes, by the field's path below `spec`.
 URI_SCHEMES = {
     "model.uri": ("hf", "pvc", *uri.BUCKET_SCHEMES, "file"),
     "model.cache": ("pvc", "file"),
-    "dataset.uri": ("pvc", "configmap", "hf", *uri.BUCKET_SCHEMES, "https", "file"),
+    "model.adapter": ("hf", "pvc", *uri.BUCKET_SCHEMES, "file"),
+    **dict.fromkeys(("dataset.uri", "dataset.mix.uri", "dataset.eval.uri"), _DATA_SCHEMES),
     "output.uri": ("pvc", *uri.BUCKET_SCHEMES, "file"),
     "output.publish.uri": ("hf", *uri.BUCKET_SCHEMES),
     "script.uri": ("configmap", "pvc", "file"),
@@ -77,11 +79,16 @@ class Azure(Input):
 
 
 class BaseModelSource(Input):
-    rules = (_scheme_rule("model.uri"), _scheme_rule("model.cache"))
+    rules = (_scheme_rule("model.uri"), _scheme_rule("model.cache"), _scheme_rule("model.adapter"))
 
     uri: UriText
     """`hf://ORG/NAME[@REVISION]` (a bare `ORG/NAME` too), or a folder: `pvc://CLAIM/PATH`, `s3://BUCKET/PATH`,
     `gs://BUCKET/PATH`, `az://CONTAINER/PATH` or `file:///PATH`."""
+    adapter: UriText | None = None
+    """The training starts from this PEFT adapter: a repository on the hub or a folder, spelled as `uri` is and reached
+    with this section's credentials. If it lies in the output of an unfinished job, this job waits for that one."""
+    add_tokens: Annotated[list[Name], Field(min_length=1, max_length=1024)] | None = None
+    """These tokens are added to the tokenizer. Only their own rows of the embedding and the head are trained."""
     token_secret: SecretKey | None = None
     """A Hugging Face token, for gated and private models."""
     cache: UriText | None = None
@@ -123,6 +130,12 @@ class Columns(Input):
     """The column with a prompt."""
     completion: Name | None = None
     """The column with its completion."""
+    chosen: Name | None = None
+    """The column with the better answer of a pair."""
+    rejected: Name | None = None
+    """The column with the worse one."""
+    label: Name | None = None
+    """The column that says whether a completion is desirable, for KTO."""
     text: Name | None = None
     """The column with plain text."""
     system: Name | None = None
@@ -133,7 +146,7 @@ class Columns(Input):
     """The optional column with an image or a list of images, each a path beside the data or a file's bytes."""
 
 
-class Dataset(Input):
+class Source(Input):
     rules = (_scheme_rule("dataset.uri"),)
 
     uri: UriText
@@ -161,8 +174,6 @@ class Dataset(Input):
     max_image_pixels: Annotated[int, Field(ge=784, le=2**26)] | None = None
     """A larger image is scaled down to this many pixels before the model's processor gets it. With Qwen's models that
     bounds an image's tokens. If it is unset, only the processor's own limit applies."""
-    eval_fraction: float = Field(default=0.05, ge=0, le=0.5)
-    """The share of rows held out to measure the loss before and after. 0: no evaluation."""
     token_secret: SecretKey | None = None
     """A token for the hub, or a bearer token for HTTPS. For the hub, the default is the model's token."""
     s3: S3 | None = None
@@ -180,6 +191,46 @@ class Dataset(Input):
         except (LookupError, UnicodeError):
             raise ValueError("is not a text encoding; use a name such as utf-8, utf-16 or cp1251") from None
         return name
+
+
+class WeightedSource(Source):
+    weight: Annotated[float, Field(gt=0, le=1e12)] | None = None
+    """This source's share of the examples, beside the other sources' weights. If it is unset, it is the source's number
+    of rows."""
+
+
+class Dataset(WeightedSource):
+    eval_fraction: float = Field(default=0.05, ge=0, le=0.5)
+    """The share of each source's rows that is held out to measure the loss. With 0, nothing is evaluated."""
+    mix: Annotated[list[WeightedSource], Field(min_length=1, max_length=16)] | None = None
+    """Further sources to train on, each with its own place, format and credentials."""
+    eval: Source | None = None
+    """The held-out rows, in place of `evalFraction`. Unless it sets `format` or `columns`, its rows are read as the
+    dataset's are. In the same bucket, repository or host, it is reached with the dataset's credentials."""
+
+    def sources(self) -> dict[str, Source]:
+        """Return the sources by field path: the dataset's own, those of `mix`, and last the held-out one."""
+        found: dict[str, Source] = {"dataset": self}
+        found |= {f"dataset.mix[{index}]": source for index, source in enumerate(self.mix or ())}
+        return found | ({"dataset.eval": self._completed(self.eval)} if self.eval else {})
+
+    def _completed(self, held_out: Source) -> Source:
+        """Fill in what the held-out source leaves to the dataset."""
+        names = ["ignore", "allow", "max_image_pixels"]
+        names += ["format", "columns"] if (held_out.format, held_out.columns) == ("auto", Columns()) else []
+        names += ["token_secret", *BUCKET_SECTIONS.values()] if _origin(held_out.uri) == _origin(self.uri) else []
+        names += ["config"] if held_out.uri == self.uri else []
+        unset = (name for name in names if getattr(held_out, name) == Source.model_fields[name].default)
+        return held_out.model_copy(update={name: getattr(self, name) for name in unset})
+
+
+def _origin(text: str) -> tuple[str, str] | str:
+    """Return a URI's scheme with its bucket, repository or host. An invalid URI is like no other."""
+    try:
+        parsed = uri.parse(text, is_dataset=True)
+    except ValueError:
+        return text
+    return parsed.scheme, parsed.name
 
 
 class Copy(Input):
@@ -232,7 +283,7 @@ class Script(Input):
     """Bind each rank's GPU, and correct a device map or reentrant checkpointing that cannot work."""
 
 
-Remote = BaseModelSource | Dataset | Output | Copy
+Remote = BaseModelSource | Source | Output | Copy
 
 
 def bucket_settings(section: Remote) -> dict[str, S3 | Gcs | Azure]:
@@ -243,6 +294,6 @@ def bucket_settings(section: Remote) -> dict[str, S3 | Gcs | Azure]:
 def remote_sections(model: BaseModelSource | None, dataset: Dataset | None, output: Output | None) -> dict[str, Remote]:
     """Return the sections that may need credentials of their own, by field path."""
     copies = enumerate(output.publish if output else ())
-    sections: dict[str, Remote | None] = {"model": model, "dataset": dataset, "output": output}
+    sections: dict[str, Remote | None] = {"model": model, **(dataset.sources() if dataset else {}), "output": output}
     found = {path: section for path, section in sections.items() if section}
     return found | {f"output.publish[{index}]": copy for index, copy in copies}

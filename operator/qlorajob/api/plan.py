@@ -20,8 +20,8 @@ from pydantic import ValidationError
 
 from qlorajob.api import plan_versions
 from qlorajob.api.base import Model
-from qlorajob.api.locations import S3, Azure, Dataset, Gcs, MergeTarget
-from qlorajob.api.spec import Lora, Quantization, Strategy, Training
+from qlorajob.api.locations import S3, Azure, Dataset, Gcs, MergeTarget, Source
+from qlorajob.api.spec import Evaluation, Lora, Objective, Quantization, Strategy, Training
 
 
 class Place(Model):
@@ -67,10 +67,15 @@ class Plan(Model):
     model_source: Place | None = None
     """The bucket that the model must be downloaded from, if it is in one."""
     model_revision: str | None = None
+    adapter: Place | None = None
+    """The adapter that the training starts from. It has the model's credentials."""
+    add_tokens: list[str] | None = None
     chat_template: str | None = None
     chat_template_args: dict[str, Any] | None = None
     trust_remote_code: bool
     source: Place
+    other_sources: list[Place] = []
+    """The places of the dataset's further sources, in the order of `dataset.sources()`."""
     dataset: Dataset
     output: Place
     merge: bool
@@ -79,6 +84,8 @@ class Plan(Model):
     copies: list[Place]
     quantization: Quantization
     lora: Lora
+    objective: Objective = Objective()
+    evaluation: Evaluation = Evaluation()
     training: Training
     device: Literal["cuda", "cpu"]
     strategy: Strategy
@@ -114,6 +121,10 @@ class Plan(Model):
 
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.to_short_wire().items() if name != "version"}
+
+    def sources(self) -> list[tuple[Place, Source]]:
+        """Return each source's place with its settings."""
+        return list(zip([self.source, *self.other_sources], self.dataset.sources().values(), strict=True))
 
     @property
     def shards_weights(self) -> bool:

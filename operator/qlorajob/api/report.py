@@ -4,7 +4,7 @@ from typing import Literal
 
 from qlorajob.api.base import Model
 from qlorajob.api.locations import MergeTarget
-from qlorajob.api.spec import Strategy
+from qlorajob.api.spec import ObjectiveType, Strategy
 from qlorajob.api.status import DroppedOptimisation, Result
 
 
@@ -43,7 +43,7 @@ class LayerCounts(Model):
 
 
 class ExportChecks(Model):
-    """The losses of the trained model and of what was written, all on the same examples."""
+    """The cross-entropy of the trained model and of what was written, on the same examples and under any objective."""
 
     examples: int
     """The number of those examples."""
@@ -61,6 +61,52 @@ class ExportChecks(Model):
     """The loss of `merged/`, loaded by transformers."""
 
 
+class EvaluationResult(Model):
+    """One measurement on the held-out rows."""
+
+    step: int
+    """The number of steps that had been made."""
+    loss: float
+    """The objective's loss on all held-out rows."""
+    reward_accuracy: float | None = None
+    """The reward accuracy on them, under a preference objective."""
+    reward_margin: float | None = None
+    """The reward margin on them, under a preference objective."""
+    source_losses: dict[str, float] = {}
+    """The loss on each source's held-out rows, by the source's field."""
+
+
+class SourceResult(Model):
+    """What one source of the data gave to the training."""
+
+    field: str
+    """Its section of the spec, such as `dataset.mix[0]`."""
+    uri: str
+    """Its place."""
+    rows: int
+    """The number of its rows."""
+    rows_held_out: int
+    """How many of those were kept for evaluation."""
+    examples: int
+    """How many of the steps' examples came from it. One that was repeated counts each time."""
+    tokens: int
+    """The tokens of those examples."""
+    eval_loss_before: float | None = None
+    """The loss on its held-out rows before the first step."""
+    eval_loss: float | None = None
+    """The saved adapter's loss on them."""
+
+
+class Sample(Model):
+    """The model's likeliest answers to one of `spec.evaluation.prompts`."""
+
+    prompt: str
+    before: str
+    """The answer before the first step."""
+    after: str
+    """The answer with the saved adapter."""
+
+
 class Report(Result, Choices, LayerCounts):
     """The facts of a finished training. Those of the hardware and the choices are the last attempt's."""
 
@@ -70,6 +116,10 @@ class Report(Result, Choices, LayerCounts):
     """The base model's repository or folder."""
     model_revision: str | None = None
     """The base model's commit on the hub."""
+    starting_adapter: str | None = None
+    """The place of the adapter that the training started from."""
+    objective: ObjectiveType = "sft"
+    """What the training minimised."""
     world_size: int
     """The number of ranks."""
     strategy: Strategy
@@ -97,5 +147,13 @@ class Report(Result, Choices, LayerCounts):
     """The proof that what was written is the model that was trained."""
     versions: dict[str, str]
     """The versions of the trainer and its libraries."""
+    sources: list[SourceResult] = []
+    """The sources of the data. A report of an older trainer lacks them."""
+    samples: list[Sample] = []
+    """The answers to `spec.evaluation.prompts`."""
+    evaluations: list[EvaluationResult] = []
+    """The measurements on the held-out rows, without the one before the first step."""
+    metrics: dict[str, list[float]] = {}
+    """Under a preference objective, each step's `rewardAccuracy` and `rewardMargin`."""
     losses: list[float]
-    """Each step's mean loss over its supervised tokens."""
+    """Each step's loss. Under `sft`, that is the mean over its supervised tokens."""

@@ -14,6 +14,7 @@ from qlorajob.api.pod import PodOptions
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 Strategy = Literal["ddp", "zero1", "zero2", "zero3", "fsdp", "auto"]
+ObjectiveType = Literal["sft", "dpo", "kto", "orpo"]
 
 
 class Quantization(Input):
@@ -99,6 +100,41 @@ class Training(Input):
     can set in `pod.env`."""
     seed: int = Field(default=42, ge=0, le=2**31 - 1)
     """The seed decides which rows are held out, the order of the examples and the adapter's initial weights."""
+
+
+class Objective(Input):
+    type: ObjectiveType = "sft"
+    """`sft` learns the answers. `dpo` and `orpo` learn from pairs of a chosen and a rejected answer, and `kto` from
+    answers that are labelled as desirable or not."""
+    beta: Annotated[float, Field(gt=0, le=100)] | None = None
+    """Under `dpo` and `kto`, a higher value keeps the model closer to where it started. Under `orpo`, it weighs the
+    preference against the cross-entropy. If it is unset, it is 0.1."""
+    desirable_weight: Annotated[float, Field(gt=0, le=1000)] | None = None
+    """Under `kto`, the loss of a desirable answer is multiplied by this. If it is unset, it is 1."""
+    undesirable_weight: Annotated[float, Field(gt=0, le=1000)] | None = None
+    """Under `kto`, the loss of an undesirable answer is multiplied by this. If it is unset, it is 1."""
+
+    @property
+    def sequences(self) -> int:
+        """How many sequences an example has. They are always in the same pass."""
+        return 2 if self.type in ("dpo", "orpo") else 1
+
+
+class Evaluation(Input):
+    every_steps: Annotated[int, Field(ge=1, le=10_000_000)] | None = None
+    """The held-out loss is measured each time this many steps have been made. It always is before the first step and
+    after the last."""
+    patience: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """The training ends once this many evaluations in a row have not lowered the best loss."""
+    keep_best: bool | None = None
+    """If true, `adapter/` is the adapter with the lowest held-out loss, and not the last one. If it is unset, it is
+    true when `patience` is set."""
+    prompts: Annotated[list[Annotated[str, Field(min_length=1, max_length=4096)]], Field(max_length=16)] | None = None
+    """The model answers each of these before and after the training. The answers are in the report."""
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.patience is not None if self.keep_best is None else self.keep_best
 
 
 class Nccl(Input):
@@ -190,8 +226,9 @@ def _immutable(section: str, paths: list[str]) -> Rule:
 
 
 _FIXED_TRAINING = [name for name in map(to_camel, Training.model_fields) if name not in CHANGEABLE_TRAINING]
+_FIXED_SECTIONS = ("model", "dataset", "output", "quantization", "lora", "script", "objective", "evaluation")
 _IMMUTABLE = (
-    *(_immutable(section, [section]) for section in ("model", "dataset", "output", "quantization", "lora", "script")),
+    *(_immutable(section, [section]) for section in _FIXED_SECTIONS),
     _immutable("training", [f"training.{name}" for name in _FIXED_TRAINING]),
 )
 
@@ -209,6 +246,10 @@ class Spec(Input):
     """Says how bitsandbytes stores the base model."""
     lora: Lora = Lora()
     """Configures the LoRA adapter."""
+    objective: Objective | None = None
+    """Says what the training minimises. If it is unset, the job is a supervised fine-tuning."""
+    evaluation: Evaluation | None = None
+    """Says how often the held-out loss is measured, and what follows from it."""
     training: Training = Training()
     """Sets the length of the run, the batch, the optimizer and the checkpoints. Only `microBatchSize` and
     `gradientCheckpointing` can be changed later."""
@@ -238,6 +279,7 @@ class Spec(Input):
         texts = {
             "model.uri": self.model.uri if self.model else None,
             "model.cache": self.model.cache if self.model else None,
+            "model.adapter": self.model.adapter if self.model else None,
             **{f"{path}.uri": section.uri for path, section in self.remotes().items()},
             "script.uri": self.script.uri if self.script else None,
         }
@@ -251,7 +293,7 @@ class Spec(Input):
 @functools.lru_cache(maxsize=256)
 def parse_uri(path: str, text: str) -> uri.Uri:
     """Parse the URI in the field `path`, or raise ValueError if that field does not take its scheme."""
-    return uri.parse(text, URI_SCHEMES[re.sub(r"\[\d+\]", "", path)], is_dataset=path == "dataset.uri")
+    return uri.parse(text, URI_SCHEMES[re.sub(r"\[\d+\]", "", path)], is_dataset=path.startswith("dataset."))
 
 
 def credentials_prefix(path: str) -> str:

@@ -38,7 +38,17 @@ class Progress(Model):
     total_steps: int | None = None
     """The number of steps in the whole training. It is unknown for a script."""
     loss: float | None = None
-    """The last step's mean loss over its supervised tokens."""
+    """The last step's loss. Under `sft`, that is the mean over its supervised tokens."""
+    reward_accuracy: float | None = None
+    """Under a preference objective, the share of the last step's examples that the model ranks as the data does."""
+    reward_margin: float | None = None
+    """By how much the rewards of that step's better answers exceed those of its worse ones, on average."""
+    eval_loss: float | None = None
+    """The latest loss on the held-out rows."""
+    best_eval_loss: float | None = None
+    """The lowest such loss after any step."""
+    best_step: int | None = None
+    """The step after which it was measured."""
     tokens_per_second: int | None = None
     """The training's speed over all ranks, without padding."""
     eta_seconds: int | None = None
@@ -47,9 +57,19 @@ class Progress(Model):
 
 class Result(Model):
     eval_loss_before: float | None = None
-    """The base model's loss on the held-out rows."""
+    """The loss on the held-out rows before the first step."""
     eval_loss_after: float | None = None
-    """The adapted model's loss on the held-out rows."""
+    """The saved adapter's loss on the held-out rows."""
+    eval_reward_accuracy: float | None = None
+    """Under a preference objective, the saved adapter's reward accuracy on the held-out rows."""
+    eval_reward_margin: float | None = None
+    """Its reward margin on those rows."""
+    best_step: int | None = None
+    """The step with the lowest held-out loss."""
+    adapter_step: int | None = None
+    """The step whose adapter was saved: the last one, or the best one if that is kept."""
+    stopped_early: bool | None = None
+    """It is true if `spec.evaluation.patience` ended the training."""
     rows_read: int | None = None
     """The number of rows in the dataset."""
     rows_truncated: int | None = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from qlorajob.api.locations import bucket_settings
 from qlorajob.api.plan import Owner, Place, Plan
-from qlorajob.api.spec import Distributed, Spec
+from qlorajob.api.spec import Distributed, Evaluation, Objective, Spec
 from qlorajob.api.uri import Uri
 
 # DeepSpeed's default buckets take gigabytes, which an adapter's gradients never fill.
@@ -61,25 +61,31 @@ def plan(spec: Spec, located: dict[str, str], owner: Owner = _NOBODY) -> Plan | 
     if spec.script or not (spec.model and spec.dataset and spec.output):
         return None
     model = spec.uris()["model.uri"]
-    model_source, source, output, *copies = (_place(spec, field, located) for field in spec.remotes())
+    places = {field: _place(spec, field, f"{field}.uri", located) for field in spec.remotes()}
+    source, *other_sources = (places[field] for field in spec.dataset.sources())
     on_gpu = spec.distributed.gpus_per_pod > 0
     return Plan(
         owner=owner,
         model=located["model.uri"],
         model_is_folder=model.scheme != "hf",
-        model_source=model_source if model.is_bucket else None,
+        model_source=places["model"] if model.is_bucket else None,
         model_revision=model.revision,
+        adapter=_place(spec, "model", "model.adapter", located) if spec.model.adapter else None,
+        add_tokens=spec.model.add_tokens,
         chat_template=spec.model.chat_template,
         chat_template_args=spec.model.chat_template_args or None,
         trust_remote_code=spec.model.trust_remote_code,
         source=source,
+        other_sources=other_sources,
         dataset=spec.dataset,
-        output=output,
+        output=places["output"],
         merge=spec.output.merge,
         merge_into=None if spec.output.merge_into == "auto" else spec.output.merge_into,
-        copies=copies,
+        copies=[place for field, place in places.items() if field.startswith("output.publish")],
         quantization=spec.quantization,
         lora=spec.lora,
+        objective=spec.objective or Objective(),
+        evaluation=spec.evaluation or Evaluation(),
         training=spec.training,
         device="cuda" if on_gpu else "cpu",
         strategy=spec.distributed.strategy,
@@ -89,10 +95,11 @@ def plan(spec: Spec, located: dict[str, str], owner: Owner = _NOBODY) -> Plan | 
     )
 
 
-def _place(spec: Spec, field: str, located: dict[str, str]) -> Place:
-    uri, section = spec.uris()[f"{field}.uri"], spec.remotes()[field]
+def _place(spec: Spec, field: str, uri_field: str, located: dict[str, str]) -> Place:
+    """Return the place that `uri_field` names, which is reached with the settings of the section `field`."""
+    uri, section = spec.uris()[uri_field], spec.remotes()[field]
     if uri.is_volume or uri.scheme == "file":
-        return Place(scheme="file", path=located[f"{field}.uri"], field=field)
+        return Place(scheme="file", path=located[uri_field], field=field)
     return Place.model_validate(
         vars(uri) | {"field": field, "private": getattr(section, "private", True)} | bucket_settings(section)
     )
