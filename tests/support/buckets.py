@@ -31,7 +31,7 @@ KEYS = {
     "gs": {"GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(_GOOGLE_KEY)},
     "az": {"AZURE_STORAGE_ACCOUNT_KEY": ACCOUNT_KEY},
 }
-FIELDS = ("model", "dataset", "output", "output.publish[0]")
+FIELDS = ("dataset.mix[0]", "model", "dataset", "output", "output.publish[0]")
 _AZURITE = [ROOT / ".cache/azurite/bin/node", ROOT / ".cache/azurite/node_modules/.bin/azurite-blob"]
 
 

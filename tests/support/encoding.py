@@ -45,7 +45,17 @@ def shown(example, tokenizer):
 class Prepared:
     """The rows, written to a file unless they are a path, and prepared as a job does it."""
 
-    def __init__(self, folder, rows, tokenizer=None, max_length=2048, template_args=None, held_out=0.0, **dataset):
+    def __init__(
+        self,
+        folder,
+        rows,
+        tokenizer=None,
+        max_length=2048,
+        template_args=None,
+        held_out=0.0,
+        objective="sft",
+        **dataset,
+    ):
         path = rows
         if isinstance(rows, list):
             (path := folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -53,7 +63,7 @@ class Prepared:
         settings = Dataset.model_validate({"uri": "file:///rows", **dataset})
         encoder = Encoder(self.tokenizer, max_length, template_args=template_args, allow=settings.allow or ())
         target = next(folder / f"data-{n}" for n in itertools.count() if not (folder / f"data-{n}").exists())
-        preparation.prepare(Place(scheme="file", path=str(path)), settings, encoder, target)
+        preparation.prepare(Place(scheme="file", path=str(path)), settings, encoder, target, objective=objective)
         self.data = examples.load(target, held_out, 1)
         self.warnings = self.data.summary.warnings
 
@@ -63,7 +73,7 @@ class Prepared:
 
     @property
     def shown(self):
-        return [shown(example, self.tokenizer) for example in self.examples]
+        return [shown(each, self.tokenizer) for example in self.examples for each in example.sequences]
 
     @property
     def learnt(self):

@@ -2,8 +2,6 @@
 
 import collections
 import functools
-import json
-import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -12,16 +10,17 @@ from typing import Any
 import torch
 from peft import get_peft_model_state_dict
 from peft.tuners.lora.layer import ParamWrapper
+from peft.tuners.trainable_tokens import TrainableTokensLayer
 from safetensors.torch import load_file
 from torch import Tensor
 
 from qlorajob_trainer.models import adapter, architecture
+from qlorajob_trainer.models.token_rows import DELTA
 
 Change = Callable[[Tensor], Tensor]
 """Takes a weight in the layout of the model's own layer, which it may overwrite, and returns the adapted one."""
 
-_TOKEN_ROWS = "token_adapter.trainable_tokens_delta"
-_ADAPTER_PART = re.compile(rf"\.(lora_\w+|{_TOKEN_ROWS})(\.weight)?$")
+_ADAPTER_PART = re.compile(rf"\.(lora_\w+|{DELTA})(\.weight)?$")
 
 
 def names(adapted: Any) -> tuple[set[str], set[str]]:
@@ -31,20 +30,28 @@ def names(adapted: Any) -> tuple[set[str], set[str]]:
     )  # PEFT would gather shards, and only the leader is here
     keys = get_peft_model_state_dict(adapted, nothing, save_embedding_layers=False)
     wrappers = _wrappers(adapted)
-    rows = {_changed_by(key) for key in keys if key.endswith(_TOKEN_ROWS)}
+    shares_rows = any(isinstance(each, TrainableTokensLayer) and each.tied_adapter for each in adapted.modules())
+    rows = {_changed_by(key) for key in keys if shares_rows and key.endswith(DELTA)}
     return {*map(_changed_by, keys)} - rows - _stand_ins(wrappers) | set(wrappers), rows
 
 
 def of(adapted: Any, folder: Path, skeleton: Any) -> dict[str, Change]:
     """Read the changes from an adapter's folder. `adapted` has loaded it, and tells which of the experts' is which."""
-    settings, wrappers = json.loads((folder / adapter.CONFIG_FILE).read_bytes()), _wrappers(adapted)
+    rows, layers, wrappers = adapter.rows_in(folder), adapter.layers(adapted), _wrappers(adapted)
     parts: dict[str, adapter.Weights] = collections.defaultdict(dict)
     for key, tensor in load_file(folder / adapter.WEIGHTS_FILE).items():
         parts[_changed_by(key)][part[1] if (part := _ADAPTER_PART.search(key)) else "whole"] = tensor
     changes: dict[str, Change] = {name: functools.partial(_of_wrapper, each) for name, each in wrappers.items()}
     for name in parts.keys() - _stand_ins(wrappers):
-        is_transposed = architecture.is_transposed(skeleton.get_submodule(name.rpartition(".")[0]))
-        changes[name] = functools.partial(_of_layer, name, parts[name], settings, is_transposed)
+        path = name.rpartition(".")[0]
+        if "whole" in parts[name]:
+            changes[name] = functools.partial(_of_whole, parts[name]["whole"])
+        elif DELTA in parts[name]:
+            changes[name] = functools.partial(_of_rows, rows[path], parts[name][DELTA])
+        else:
+            (scale,) = layers[path].scaling.values()  # a starting adapter may have a rank and an alpha for each layer
+            is_transposed = architecture.is_transposed(skeleton.get_submodule(path))
+            changes[name] = functools.partial(_of_layer, parts[name], scale, is_transposed)
     return changes
 
 
@@ -72,15 +79,15 @@ def _of_wrapper(wrapper: Any, weight: Tensor) -> Tensor:
     return weight
 
 
-def _of_layer(
-    name: str, parts: adapter.Weights, settings: dict[str, Any], is_transposed: bool, weight: Tensor
-) -> Tensor:
-    if "whole" in parts:
-        return parts["whole"]
-    if _TOKEN_ROWS in parts:
-        tokens = torch.tensor(settings["trainable_token_indices"][name.removesuffix(".weight")])
-        return weight.index_copy_(0, tokens, parts[_TOKEN_ROWS].to(weight.dtype))
-    scale = settings["lora_alpha"] / (math.sqrt(settings["r"]) if settings["use_rslora"] else settings["r"])
+def _of_whole(trained: Tensor, _: Tensor) -> Tensor:
+    return trained
+
+
+def _of_rows(tokens: list[int], trained: Tensor, weight: Tensor) -> Tensor:
+    return weight.index_copy_(0, torch.tensor(tokens), trained.to(weight.dtype))
+
+
+def _of_layer(parts: adapter.Weights, scale: float, is_transposed: bool, weight: Tensor) -> Tensor:
     down, up = (parts.get(f"lora_{side}", parts.get(f"lora_embedding_{side}")) for side in "AB")
     weight = (weight.T if is_transposed else weight).float() + scale * torch.matmul(up, down)
     if (magnitude := parts.get("lora_magnitude_vector")) is not None:

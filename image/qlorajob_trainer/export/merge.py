@@ -15,7 +15,7 @@ from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.export import card, changes
 from qlorajob_trainer.export.reloading import StreamedModel
-from qlorajob_trainer.models import adapter
+from qlorajob_trainer.models import adapter, vocabulary
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.loading import ModelLoader
 from qlorajob_trainer.models.stored import StoredWeights
@@ -53,6 +53,7 @@ class Merge:
         """
         stored, applied = self._stored, changes.of(base.model, adapter_folder, self._stored.skeleton)
         replaced = {each.weight: each for each in base.loader.deferred if base.is_quantized and each.quantised}
+        rewritten = {*replaced, *applied, *self._changed_like, *stored.grown}
 
         def read(key: str) -> Tensor:
             tensor = stored.files.read(key)
@@ -66,14 +67,15 @@ class Merge:
 
         def tensors() -> Iterator[tuple[str, Tensor]]:
             for source in dict.fromkeys(stored.sources.values()):
-                if any(name in replaced or self._changed_like.get(name, name) in applied for name in source.names):
+                if rewritten.intersection(source.names):
                     weights = {name: merged(name, each) for name, each in stored.convert(source, read).items()}
                     yield from stored.restore(source, weights).items()
                 else:
                     yield from ((key, read(key)) for key in source.patterns)
             for group in self._untied:
                 shared = next(stored.key_of(name) for name in group if name in stored)
-                yield from ((name, merged(name, read(shared))) for name in group if name not in stored)
+                for name in (name for name in group if name not in stored):
+                    yield name, merged(name, stored.with_new_rows(name, read(shared)))
             yield from ((key, read(key)) for key in stored.unused)
 
         _write_shards(tensors(), folder, shard_bytes)
@@ -96,6 +98,7 @@ def _impossible(problem: str) -> Diagnosed:
 def write_companions(base: ModelInfo, adapter_folder: Path, folder: Path, in_fp32: bool, untied: bool) -> None:
     """Write the config, the model's own code, the card and its plot."""
     config = json.loads((base.folder / "config.json").read_bytes())
+    config = vocabulary.resized(config, base) if base.grown_from else config
     config |= {name: "float32" for name in ("dtype", "torch_dtype") if in_fp32 and name in config}
     for part in (config, config.get("text_config") or {}):
         part.pop("quantization_config", None)  # FP8 and MXFP4 have been decoded

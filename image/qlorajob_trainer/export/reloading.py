@@ -65,7 +65,9 @@ def base_of(setup: Setup) -> StreamedModel:
 def merged(setup: Setup, folder: Path, may_lack: list[str]) -> Any:
     """Load a merged model. It may lack only the weights that the base model's files lack."""
     config = AutoConfig.from_pretrained(folder, trust_remote_code=setup.plan.trust_remote_code)
-    written = dataclasses.replace(setup.base, name=str(folder), revision=None, config=config, folder=folder)
+    written = dataclasses.replace(
+        setup.base, name=str(folder), revision=None, config=config, folder=folder, grown_from=None
+    )
     streamed = StreamedModel(setup.plan, written, setup.precision.dtype, setup.group.device)
     streamed.is_quantized = False
     if absent := set(streamed.loader.absent).difference(may_lack):

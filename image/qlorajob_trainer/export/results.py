@@ -13,7 +13,7 @@ from qlorajob_supervisor.protocol.records import CompleteRecord
 from qlorajob_trainer.export import card, checks, merge, reloading
 from qlorajob_trainer.export.checks import LossCheck
 from qlorajob_trainer.export.reloading import StreamedModel
-from qlorajob_trainer.models import adapter, base_model
+from qlorajob_trainer.models import adapter, base_model, lineage
 from qlorajob_trainer.models.adapter import Weights
 from qlorajob_trainer.models.loading import ModelLoader
 from qlorajob_trainer.preflight.setup import Setup
@@ -50,6 +50,7 @@ def save_adapter(setup: Setup, output: OutputWriter | None, model: Any, weights:
         staged = output.stage("adapter")
         adapter.save(model, weights, staged)
         _save_for_generation(setup, staged)
+        lineage.write(setup.base, staged)
         card.write(setup.plan, report, staged)
         output.withdraw_report()  # an earlier one would vouch for this adapter
         output.commit("adapter", staged)

@@ -1,5 +1,6 @@
 """Adds the LoRA adapter to a model, loads it and saves it. A broken adapter is never saved."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -23,37 +24,41 @@ WEIGHTS_FILE, CONFIG_FILE = "adapter_model.safetensors", "adapter_config.json"
 
 
 def add(model: Any, plan: Plan, base: ModelInfo, rows: TokenRows | None = None) -> Any:
-    """Add LoRA, and make those `rows` of the embedding and the head trainable."""
+    """Add LoRA, shaped as any starting adapter is, and make those `rows` of the embedding and the head trainable."""
     lora, skeleton = plan.lora, architecture.skeleton(base)
-    chosen = targets.resolve(skeleton, lora, base.recipe)
+    chosen = copy.deepcopy(base.adapter.settings) if base.adapter else targets.resolve(skeleton, lora, base.recipe)
     # PEFT refuses to adapt experts, and so to load their adapter, if its config has dropout.
     drops_itself = not chosen.get("target_parameters")
     config = LoraConfig(
-        task_type="SEQ_2_SEQ_LM" if base.config.is_encoder_decoder else "CAUSAL_LM",
+        task_type=task_of(base),
         r=lora.rank,
-        lora_alpha=lora.alpha,
         lora_dropout=lora.dropout if drops_itself else 0.0,
         modules_to_save=lora.modules_to_save or None,
         trainable_token_indices=rows or None,
         use_rslora=lora.rs_lora,
         use_dora=lora.dora,
-        **chosen,
+        **{"lora_alpha": lora.alpha} | chosen,
     )
     set_seed(plan.training.seed)
     adapted = get_peft_model(model, config, revision=base.revision)
     if base.uri:
         adapted.active_peft_config.base_model_name_or_path = base.uri
-    if base.recipe > 1 and any(map(architecture.is_experts, skeleton.modules())):
+    has_experts = base.recipe > 1 and any(map(architecture.is_experts, skeleton.modules()))
+    if has_experts and isinstance(chosen["target_modules"], list):
         adapted.active_peft_config.target_modules = set(chosen["target_modules"])  # PEFT has shortened them
     for layer in layers(adapted).values() if lora.dropout and not drops_itself else ():
         layer.lora_dropout[adapted.active_adapter] = torch.nn.Dropout(lora.dropout)
     for weight in trainable(adapted).values():
         weight.data = weight.data.float()  # in 16 bits, small updates to a layer that is trained whole would be lost
     experts.take_over(adapted)
-    if rows:
+    if rows and not base.adapter:  # a starting adapter has learnt to work with the rows as they are
         token_rows.revive(adapted)
-        token_rows.spare_memory(adapted)
+    token_rows.spare_memory(adapted)
     return adapted
+
+
+def task_of(base: ModelInfo) -> str:
+    return "SEQ_2_SEQ_LM" if base.config.is_encoder_decoder else "CAUSAL_LM"
 
 
 def layers(adapted: Any) -> dict[str, Any]:

@@ -1,16 +1,20 @@
 """Reads the base model's config and tokenizer, which come before its weights are downloaded."""
 
+import contextlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import errors
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 from transformers.utils import cached_file, has_file
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
+from qlorajob_trainer.models import adapter_config
+from qlorajob_trainer.models.starting_adapter import StartingAdapter
 from qlorajob_trainer.storage.documents import RECIPE
 
 
@@ -29,11 +33,23 @@ class ModelInfo:
     """How the model is set up for training. An output keeps the recipe that it began with."""
     uri: str | None = None
     """The place in a bucket that `name` is a copy of."""
+    adapter: StartingAdapter | None = None
+    own_tokens: tuple[str, ...] = ()
+    """The tokens that the starting adapter or the spec has added to the model's tokenizer."""
+    new_tokens: dict[int, list[int]] = field(default_factory=dict)
+    """The tokens that this training adds, each with the pieces that its text had before."""
+    grown_from: int | None = None
+    """The rows of the embedding in the model's files, if `config` has more to make room for added tokens."""
 
     @property
     def title(self) -> str:
         """What results and messages call it."""
         return self.uri or self.name
+
+    @property
+    def adapter_title(self) -> str | None:
+        """What results and messages call the starting adapter."""
+        return self.adapter.title if self.adapter else None
 
     @property
     def quantization(self) -> dict[str, Any] | None:
@@ -67,7 +83,23 @@ def resolve_commit(plan: Plan) -> str | None:
     """Find the hub's commit. One rank asks for all, so that a push cannot leave them with different models."""
     if plan.model_is_folder:
         return None
-    return Path(cached_file(plan.model, "config.json", revision=plan.model_revision)).parent.name
+    try:
+        path = cached_file(plan.model, "config.json", revision=plan.model_revision)
+    except OSError as error:
+        if not isinstance(error.__cause__, errors.EntryNotFoundError | None):
+            raise
+        _require_no_adapter_on_the_hub(plan)
+        raise
+    if path is None:
+        _require_no_adapter_on_the_hub(plan)
+        raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{plan.model} has no config.json")
+    return Path(path).parent.name
+
+
+def _require_no_adapter_on_the_hub(plan: Plan) -> None:
+    with contextlib.suppress(OSError):
+        if path := cached_file(plan.model, adapter_config.FILE, revision=plan.model_revision):
+            raise adapter_config.taken_for_a_model(plan.model, Path(path).read_bytes()) from None
 
 
 def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE, copy: Path | None = None) -> ModelInfo:
@@ -75,6 +107,8 @@ def inspect(plan: Plan, commit: str | None, recipe: int = RECIPE, copy: Path | N
     name = str(copy or plan.model)
     folder, uri = Path(name), plan.model if copy else None
     if plan.model_is_folder and not (folder / "config.json").is_file():
+        if found := next(filter(Path.is_file, map(folder.joinpath, adapter_config.PLACES)), None):
+            raise adapter_config.taken_for_a_model(str(folder), found.read_bytes())
         # transformers would take the path for a repository, and complain of its form.
         problem = "has no config.json" if folder.exists() else "does not exist"
         raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{folder} {problem}")

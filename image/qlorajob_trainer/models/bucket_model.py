@@ -17,7 +17,7 @@ from huggingface_hub.utils import WeakFileLock
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models import model_files
+from qlorajob_trainer.models import adapter_config, model_files
 from qlorajob_trainer.models.model_files import WeightDownload
 
 if TYPE_CHECKING:
@@ -45,6 +45,8 @@ class BucketModel:
         store = _store(place)
         versions, sizes = store.versions(), store.sizes()
         if "config.json" not in versions:
+            if name := next((name for name in adapter_config.PLACES if name in versions), None):
+                raise adapter_config.taken_for_a_model(str(place), store.read(name) or b"")
             raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{place} {'has no config.json' if versions else 'does not exist'}")
         weights = model_files.weight_names(str(place), versions.__contains__, lambda name: store.read(name) or b"")
         if absent := [name for name in weights if name not in versions or name not in sizes]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,9 +27,12 @@ def of_files(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def of_tensors(folder: Path, budget: int = BUDGET_BYTES) -> str:
-    """Hash every tensor: a small one whole, and a large one in evenly spaced samples. Outputs store this too."""
-    regions = {path: _tensors_in(path) for path in _weight_files(folder)}
+def of_tensors(folder: Path, budget: int = BUDGET_BYTES, names: Sequence[str] = ()) -> str:
+    """Hash every tensor: a small one whole, and a large one in evenly spaced samples. Outputs store this too.
+
+    `names` are the files to read, in place of all the weights in the folder.
+    """
+    regions = {path: _tensors_in(path) for path in sorted(folder / name for name in names) or _weight_files(folder)}
     sizes = [end - start for each in regions.values() for start, end in each]
     share = budget if sum(sizes) <= budget else max(budget // len(sizes), _SAMPLES_IN_A_TENSOR)
     digest = hashlib.sha256()

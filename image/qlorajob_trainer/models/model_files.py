@@ -12,7 +12,7 @@ from transformers.utils.hub import cached_files
 
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models import base_model
+from qlorajob_trainer.models import adapter_config, base_model
 from qlorajob_trainer.models.base_model import ModelInfo
 
 FILES_AT_ONCE = 8
@@ -38,6 +38,8 @@ def weight_names(model: str, has: Callable[[str], bool], read: Callable[[str], b
             return [name]
         if has(index := f"{name}.index.json"):
             return sorted(set(json.loads(read(index))["weight_map"].values()))
+    if has(adapter_config.FILE):
+        raise adapter_config.taken_for_a_model(model, read(adapter_config.FILE))
     raise Diagnosed(Reason.MODEL_NOT_FOUND, f"{model} has no weights: neither {' nor '.join(_FORMATS)} is there")
 
 

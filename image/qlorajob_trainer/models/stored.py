@@ -18,7 +18,10 @@ from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.models import architecture
 from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.models.tables import Tables
 from qlorajob_trainer.models.weight_files import WeightFiles
+
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(eq=False)
@@ -35,6 +38,10 @@ class StoredWeights:
     def __init__(self, base: ModelInfo, device: torch.device) -> None:
         self.files, self.skeleton = WeightFiles(base, device), architecture.skeleton(base)
         self._weights = self.skeleton.state_dict()
+        self._grown_from = base.grown_from
+        tables = tuple(f"{name}." for name in Tables.of(self.skeleton).names) if base.grown_from else ()
+        self.grown = {name for name in self._weights if name.startswith(tables)}
+        """The weights that have more rows than in the files, to make room for added tokens."""
         transforms = get_model_conversion_mapping(self.skeleton)
         self._renamings = [each for each in transforms if isinstance(each, mapping.WeightRenaming)]
         self._converters = [each for each in transforms if isinstance(each, mapping.WeightConverter)]
@@ -67,9 +74,16 @@ class StoredWeights:
         """Return the key of a weight's first tensor."""
         return next(iter(self.sources[name].patterns))
 
+    def with_new_rows(self, name: str, weight: Tensor) -> Tensor:
+        """Grow a stored table to the model's size. As in transformers, each new row is the mean of the old ones."""
+        if name not in self.grown or len(weight) != self._grown_from:
+            return weight
+        mean = torch.stack([part.float().sum(0) for part in weight.split(_ROWS_AT_ONCE)]).sum(0) / len(weight)
+        return torch.cat([weight, mean.to(weight.dtype).expand(len(self._weights[name]) - len(weight), *mean.shape)])
+
     def convert(self, source: Source, read: Callable[[str], Tensor]) -> dict[str, Tensor]:
         if source.converter is None:
-            return {source.names[0]: read(next(iter(source.patterns)))}
+            return {source.names[0]: self.with_new_rows(source.names[0], read(next(iter(source.patterns))))}
         converter = copy.deepcopy(source.converter)
         for key, pattern in source.patterns.items():
             converter.add_tensor(source.names[0], key, pattern, functools.partial(read, key))

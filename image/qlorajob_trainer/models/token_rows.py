@@ -16,6 +16,8 @@ from qlorajob.api.spec import Lora
 
 TokenRows = dict[str, list[int]]
 """The tokens to train, by the name of the layer that has their rows."""
+DELTA = "token_adapter.trainable_tokens_delta"
+"""How the key of a layer's trained rows ends in a saved adapter."""
 
 # The nearest other row to <|im_end|> is 0.014 of its length away in SmolLM2-135M, and 0.136 in its Instruct version.
 _ALIKE_WITHIN = 0.05

@@ -16,7 +16,7 @@ from qlorajob.api.reasons import Reason
 from qlorajob.sizing.weights import Weights
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.distributed.group import ProcessGroup
-from qlorajob_trainer.models import architecture, census, identity, loading, targets, weight_files
+from qlorajob_trainer.models import architecture, census, identity, lineage, loading, targets, weight_files
 from qlorajob_trainer.models.base_model import ModelInfo
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
@@ -79,7 +79,7 @@ def try_collectives(strategy: str, group: ProcessGroup) -> None:
 
 
 def identify_model(base: ModelInfo, group: ProcessGroup) -> tuple[str, str | None]:
-    """Return the model's two identities. Fail if they differ between pods, as a folder may on different nodes."""
+    """Return the model's two identities. Fail if they differ between pods, or from the starting adapter's base."""
     if base.revision:
         return base.revision, None
     own = (identity.of_files(base.folder), identity.of_tensors(base.folder)) if group.is_local_leader else ("", "")
@@ -87,6 +87,8 @@ def identify_model(base: ModelInfo, group: ProcessGroup) -> tuple[str, str | Non
     if other := next((pod for pod, found in enumerate(identities) if found != identities[0]), 0):
         message = f"spec.model.uri: {base.title} holds another model for rank {other * group.ranks_per_pod}"
         raise Diagnosed(Reason.INVALID_SPEC, f"{message} than for rank 0")
+    if base.adapter and group.is_leader:
+        lineage.compare_weights(base.adapter, base, identities[0][1])
     return identities[0]
 
 

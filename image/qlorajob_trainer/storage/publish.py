@@ -31,11 +31,14 @@ def require_access(place: Place, plan: Plan, scratch: Path) -> None:
     if place.scheme == "hf":
         if place.name.lower() == plan.model.lower() and place.revision in (None, "main", plan.model_revision):
             _refuse_unless(plan.merge, place, "is the base model, which the adapter would replace")
+        if (start := plan.adapter) and (start.scheme, start.name.lower()) == ("hf", place.name.lower()):
+            is_apart = place.revision not in (None, "main", start.revision)
+            _refuse_unless(is_apart, place, "is the starting adapter (spec.model.adapter), which a copy would replace")
         _repository(place)
         return
-    for own in filter(None, (plan.output, plan.source, plan.model_source)):
+    for field, own in _needed_places(plan):
         is_apart = not any(_path_in(place, own, result) for result in (*RESULTS, REPORT_FILE))
-        _refuse_unless(is_apart, place, f"would have {own} (spec.{own.field}.uri) among the files that a copy replaces")
+        _refuse_unless(is_apart, place, f"would have {own} (spec.{field}) among the files that a copy replaces")
     open_store(place, scratch)
     _bucket(place, scratch)
 
@@ -58,6 +61,16 @@ def send(place: Place, output: OutputWriter, with_merged: bool, scratch: Path) -
         if folder:
             store.copy_folder(folder, result, last)
     store.write(REPORT_FILE, output.store.read(REPORT_FILE) or b"")
+
+
+def _needed_places(plan: Plan) -> Iterator[tuple[str, Place]]:
+    """Yield each place that the job reads, after the field that names it."""
+    for own in filter(None, (plan.output, *(source for source, _ in plan.sources()), plan.model_source)):
+        yield f"{own.field}.uri", own
+    if start := plan.adapter:
+        yield "model.adapter", start
+        # It may name the folder that adapter/ lies in.
+        yield "model.adapter", start.model_copy(update={"path": f"{start.path.rstrip('/')}/adapter"})
 
 
 def _commit(place: Place, folder: Path) -> None:

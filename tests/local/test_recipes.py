@@ -1,0 +1,44 @@
+"""Every objective and a mixture give one process's figures on two pods, under each strategy, and across a restart."""
+
+import itertools
+
+import pytest
+
+from qlorajob_trainer.evaluation import reference
+from tests.support import attempts, jobs, models, preferences
+
+attempt = attempts.attempt
+
+RECIPES = {"dpo": ("dpo", False), "kto": ("kto", False), "orpo": ("orpo", False), "mixture": ("sft", True)}
+RECIPES["mixture of pairs"] = ("dpo", True)
+CHANGES = [("ddp", "zero3"), ("zero3", "fsdp"), ("fsdp", "ddp")]
+QUICK = [("mixture of pairs", "ddp", "zero3"), ("kto", "zero3", "fsdp")]
+CASES = [(name, *change) for name, change in itertools.product(RECIPES, CHANGES)] + [("dpo", "zero1", "zero2")]
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "then"), [pytest.param(*case, marks=[pytest.mark.long] * (case not in QUICK)) for case in CASES]
+)
+def test_no_strategy_or_restart_changes_a_recipe(attempt, training, tiny_model, tmp_path, name, first, then):
+    objective, mixed = RECIPES[name]
+    evaluation = {"everySteps": 3, "keepBest": True}
+    spec = preferences.recipe(objective, tmp_path, mixed, evaluation=evaluation, training={"schedule": "constant"})
+    attempt("train", **spec)
+    expected, output = jobs.report_in(tmp_path / "out"), tmp_path / "pods"
+    for strategy in (first, then):
+        status = jobs.run(training(output, **spec, distributed={"pods": 2, "strategy": strategy}), tmp_path)
+        assert (status["phase"], status.library_warnings) == ("Succeeded", [])
+        assert status["attempts"][0]["fromStep"] == (0 if strategy == first else 4)
+        report = jobs.report_in(output)
+        assert preferences.curves(report) == pytest.approx(preferences.curves(expected), abs=1e-3)
+        saved = [models.logits_of(tiny_model, folder / "adapter") for folder in (output, tmp_path / "out")]
+        assert saved[0].allclose(saved[1], atol=1e-2)
+        progress, margins = status["progress"], report["metrics"].get("rewardMargin")
+        assert (progress["bestStep"], progress["evalLoss"]) == (
+            report["bestStep"],
+            round(report["evaluations"][-1]["loss"], 4),
+        )
+        assert progress.get("rewardMargin") == (margins and round(margins[-1], 4))
+        assert status["result"].get("evalRewardAccuracy") == report["evalRewardAccuracy"]
+        jobs.rewind(output, 4)
+        (output / reference.FILE).unlink(missing_ok=True)  # so the shards must take the starting weights again
