@@ -2470,7 +2470,7 @@ spec:
                 items:
                   properties:
                     type:
-                      description: 'The condition: Complete, Failed, Finished, Ready, Reconciling, Stalled or Suspended.'
+                      description: 'The condition: Complete, Failed, Finished, Ready, Reconciling, Stalled, Suspended or Waiting.'
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -2496,6 +2496,34 @@ spec:
                   - lastTransitionTime
                   type: object
                 type: array
+              waitingFor:
+                items:
+                  properties:
+                    field:
+                      description: The field of this job's spec that names what the other job writes.
+                      type: string
+                    name:
+                      description: The other job's name.
+                      type: string
+                    uid:
+                      description: Its uid.
+                      type: string
+                    since:
+                      description: When the wait began. A job that had finished by then cannot end it.
+                      format: date-time
+                      type: string
+                    deleted:
+                      type: boolean
+                      description: It is true if the other job was deleted. This one then waits for a successor with the same
+                        output.
+                  required:
+                  - field
+                  - name
+                  - uid
+                  - since
+                  type: object
+                type: array
+                description: The jobs that must succeed before this one starts.
               progress:
                 properties:
                   step:

@@ -6,7 +6,8 @@ if status.observedGeneration ~= obj.metadata.generation then
   return { status = "Progressing", message = "Waiting for the operator." }
 end
 -- A sync wave waits on Argo CD's own "Suspended" without end, so a suspended or queued job counts as healthy.
-local health = { Stalled = "Degraded", Suspended = "Healthy", Ready = "Healthy" }
+-- So does one that waits for another job's whole run.
+local health = { Stalled = "Degraded", Suspended = "Healthy", Waiting = "Healthy", Ready = "Healthy" }
 for _, condition in ipairs(status.conditions or {}) do
   if condition.status == "True" and health[condition.type] then
     return { status = health[condition.type], message = message }

@@ -2850,7 +2850,7 @@ spec:
                       type: string
                     type:
                       description: 'The condition: Complete, Failed, Finished, Ready,
-                        Reconciling, Stalled or Suspended.'
+                        Reconciling, Stalled, Suspended or Waiting.'
                       type: string
                   required:
                   - type
@@ -3153,6 +3153,36 @@ spec:
                 - rank
                 - slowdown
                 type: object
+              waitingFor:
+                description: The jobs that must succeed before this one starts.
+                items:
+                  properties:
+                    deleted:
+                      description: It is true if the other job was deleted. This one
+                        then waits for a successor with the same output.
+                      type: boolean
+                    field:
+                      description: The field of this job's spec that names what the
+                        other job writes.
+                      type: string
+                    name:
+                      description: The other job's name.
+                      type: string
+                    since:
+                      description: When the wait began. A job that had finished by
+                        then cannot end it.
+                      format: date-time
+                      type: string
+                    uid:
+                      description: Its uid.
+                      type: string
+                  required:
+                  - field
+                  - name
+                  - uid
+                  - since
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -6,7 +6,7 @@ import re
 import jsonschema
 import pytest
 
-from qlorajob.api.manifest import documents
+from qlorajob.api.manifest import documents, jobs_among
 from qlorajob.api.spec import Spec
 from tests.support.bad_specs import REFUSED_AT_APPLY
 from tests.support.jobs import ROOT, cli, manifest, merged
@@ -100,5 +100,6 @@ def test_a_manifest_as_people_type_it_is_accepted(api):
 def test_the_editors_schema_takes_the_examples_and_marks_a_misspelling():
     validator = jsonschema.Draft7Validator(json.loads((ROOT / "deploy/qlorajob.schema.json").read_text()))
     for example in EXAMPLES:
-        validator.validate(documents(example.read_bytes())[-1])
+        for job in jobs_among(documents(example.read_bytes())):
+            validator.validate(job)
     assert not validator.is_valid(manifest(training={"batchsize": 1}))

@@ -2,6 +2,9 @@
 
 SCRATCH = {"volumes": [{"name": "a", "emptyDir": {}}]}
 MOUNT_PATH = "spec.pod.volumeMounts[0].mountPath"
+SCRIPT = {"script": {"uri": "pvc://a/b.py"}}
+MORE = {"uri": "pvc://demo/more"}
+DPO = {"objective": {"type": "dpo"}}
 REFUSED_AT_APPLY = [
     ({"pod": {"volumes": [{"name": "a", "hostPath": {"path": "/"}}]}}, "spec.pod.volumes[0].hostPath"),
     ({"pod": {"hostNetwork": True}}, "spec.pod.hostNetwork"),
@@ -24,6 +27,9 @@ REFUSED_AT_APPLY = [
     ({"distributed": {"nccl": {"socketInterface": "$(HF_TOKEN)"}}}, "spec.distributed.nccl.socketInterface"),
     ({"pod": {"securityContext": {"runAsUser": -1}}}, "spec.pod.securityContext.runAsUser"),
     ({"pod": {"env": [{"name": "A", "value": 1}]}}, "spec.pod.env[0].value"),
+    ({"objective": {"type": "ppo"}}, "spec.objective.type"),
+    ({"model": {"adapter": "https://host/adapter"}}, "spec.model.adapter"),
+    ({"dataset": {"mix": [{"uri": "ftp://host/rows"}]}}, "spec.dataset.mix[0].uri"),
 ]
 REFUSED_BY_PLANNING = [
     ({"model": {"chatTemplateArgs": {"tools": []}}}, "spec.model.chatTemplateArgs"),
@@ -69,4 +75,30 @@ REFUSED_BY_PLANNING = [
     ({"pod": SCRATCH | {"volumeMounts": [{"name": "a", "mountPath": "//a/../qlorajob/lib"}]}}, MOUNT_PATH),
     ({"pod": SCRATCH | {"volumeMounts": [{"name": "a", "mountPath": "/mnt"}]}}, MOUNT_PATH),
     ({"pod": {"tolerations": [{"value": "x"}]}}, "spec.pod.tolerations[0].key"),
+    ({"objective": {"beta": 0.1}}, "spec.objective.beta"),
+    ({"objective": {"type": "dpo", "desirableWeight": 2}}, "spec.objective.desirableWeight"),
+    ({"objective": {"undesirableWeight": 2}}, "spec.objective.undesirableWeight"),
+    ({"evaluation": {"patience": 2}}, "spec.evaluation.patience"),
+    ({"evaluation": {"keepBest": True}}, "spec.evaluation.keepBest"),
+    ({"evaluation": {"everySteps": 2}, "dataset": {"evalFraction": 0}}, "spec.evaluation.everySteps"),
+    ({"dataset": {"eval": MORE, "evalFraction": 0.1}}, "spec.dataset.evalFraction"),
+    ({"dataset": {"weight": 2}}, "spec.dataset.weight"),
+    (DPO | {"dataset": {"format": "text", "eval": MORE}}, "spec.dataset.format"),
+    (DPO | {"dataset": {"mix": [MORE | {"format": "text"}]}}, "spec.dataset.mix[0].format"),
+    (DPO | {"dataset": {"eval": MORE | {"columns": {"label": "good"}}}}, "spec.dataset.eval.columns.label"),
+    ({"objective": {"type": "kto"}, "dataset": {"columns": {"rejected": "b"}}}, "spec.dataset.columns.rejected"),
+    ({"dataset": {"s3": {"region": "eu"}, "eval": MORE}}, "spec.dataset.s3"),
+    ({"dataset": {"mix": [{"uri": "az://rows/more"}]}}, "spec.dataset.mix[0].azure.account"),
+    ({"model": {"addTokens": ["<a>", "<b>", "<a>", "<a>"]}}, "spec.model.addTokens[2]"),
+    ({"model": {"addTokens": [" \t"]}}, "spec.model.addTokens[0]"),
+    ({"model": {"adapter": "az://runs/sft"}}, "spec.model.azure.account"),
+    ({"model": {"adapter": "gs://runs/sft", "s3": {"region": "eu"}}}, "spec.model.s3"),
+    ({"model": {"adapter": "pvc://demo/out/"}}, "spec.model.adapter"),
+    ({"model": {"adapter": "pvc://demo/out/checkpoints/step-9"}}, "spec.model.adapter"),
+    ({"model": {"adapter": "acme/bot"}, "output": {"publish": [{"uri": "hf://acme/bot"}]}}, "spec.model.adapter"),
+    (SCRIPT | DPO, "spec.objective"),
+    (SCRIPT | {"evaluation": {"patience": 1}}, "spec.evaluation"),
+    (SCRIPT | {"model": {"addTokens": ["<a>"]}}, "spec.model.addTokens"),
+    (SCRIPT | {"dataset": {"mix": [MORE]}}, "spec.dataset.mix"),
+    (SCRIPT | {"dataset": {"eval": MORE}}, "spec.dataset.eval"),
 ]

@@ -20,9 +20,9 @@ def pods_of(cache, attempt):
 def test_a_pod_belongs_to_the_attempt_that_its_newest_labels_name_in_its_own_namespace():
     cache = Cache()
     items = [JOB, pod("second", index="1"), pod("first"), pod("moved"), pod("moved", "2"), pod("far", namespace="b")]
-    assert {cache.keep(item) for item in items} == {"job"}
+    assert all(cache.keep(item) == {"job"} for item in items)
     assert (pods_of(cache, 1), pods_of(cache, 2)) == (["first", "second"], ["moved"])
-    assert {cache.forget(uid) for uid in cache.uids()} == {"job"}
+    assert all(cache.forget(uid) == {"job"} for uid in cache.uids())
     assert vars(cache) == vars(Cache())
 
 
@@ -30,4 +30,4 @@ def test_a_pod_that_cannot_be_read_still_counts_as_seen():
     cache = Cache()
     with pytest.raises(ValueError, match="first"):
         cache.keep(pod("odd", index="first"))
-    assert (cache.uids(), pods_of(cache, 1), cache.forget("odd")) == ({"odd"}, [], "job")
+    assert (cache.uids(), pods_of(cache, 1), cache.forget("odd")) == ({"odd"}, [], {"job"})

@@ -123,7 +123,7 @@ ONLY_FROM_KUBERNETES = {
 }
 TESTED_WITH_DECIDE = {
     *("InvalidSpec", "RankStalled", "DeadlineExceeded", "Unknown"),
-    *("InitContainerFailed", "QueueUnsupported", "Dequeued"),
+    *("InitContainerFailed", "QueueUnsupported", "Dequeued", "UpstreamFailed"),
 }
 
 

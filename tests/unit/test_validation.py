@@ -38,8 +38,8 @@ def test_a_script_needs_no_model():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name)
 def test_examples_are_valid(path):
-    (job,) = manifests.jobs_among(manifests.documents(path.read_bytes()))
-    assert validate(job).name == job["metadata"]["name"]
+    for job in manifests.jobs_among(manifests.documents(path.read_bytes())):
+        assert validate(job).name == job["metadata"]["name"]
 
 
 TYPED = "apiVersion: qlorajob.dev/v1alpha1\nkind: QLoraJob\nmetadata: {name: x}\nspec:\n  lora:\n  script: {uri: 'file:///é.py'}\n  training: {learningRate: 2e-4}\n"  # noqa: E501

@@ -1,6 +1,7 @@
 """Defines the QLoraJob as a whole."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from qlorajob.api.spec import Spec
 from qlorajob.api.status import Status
@@ -17,3 +18,5 @@ class QLoraJob:
     generation: int = 1
     labels: dict[str, str] = field(default_factory=dict)
     status: Status = field(default_factory=Status)
+    created: datetime | None = None
+    """When the API server created it, if one has."""

@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 
+WAITING_FOR_ADAPTER = "WaitingForAdapter"
+"""The `status.reason` of a job that waits for another. It is no failure, so it is not among the causes."""
+
 
 class Reason(StrEnum):
     """A root cause of failure that the operator or the trainer gives by name."""
@@ -64,4 +67,5 @@ class Reason(StrEnum):
     CONTAINER_START_FAILED = "ContainerStartFailed"
     QUEUE_UNSUPPORTED = "QueueUnsupported"
     DEQUEUED = "Dequeued"
+    UPSTREAM_FAILED = "UpstreamFailed"
     UNKNOWN = "Unknown"

@@ -21,7 +21,7 @@ class Phase(StrEnum):
 
 class Condition(Model):
     type: str
-    """The condition: Complete, Failed, Finished, Ready, Reconciling, Stalled or Suspended."""
+    """The condition: Complete, Failed, Finished, Ready, Reconciling, Stalled, Suspended or Waiting."""
     status: Literal["True", "False"]
     """Whether the condition holds."""
     reason: str
@@ -209,6 +209,19 @@ class AppliedSpec(Model):
     """A hash of `pod`."""
 
 
+class AwaitedJob(Model):
+    field: str
+    """The field of this job's spec that names what the other job writes."""
+    name: str
+    """The other job's name."""
+    uid: str
+    """Its uid."""
+    since: datetime
+    """When the wait began. A job that had finished by then cannot end it."""
+    deleted: bool | None = None
+    """It is true if the other job was deleted. This one then waits for a successor with the same output."""
+
+
 class Images(Model):
     trainer: str
     """The trainer's image, which is used unless `spec.pod.image` is set."""
@@ -227,6 +240,8 @@ class Status(Model):
     """The job's state in a sentence."""
     conditions: list[Condition] = []
     """The standard conditions, for `kubectl wait` and GitOps tools."""
+    waiting_for: list[AwaitedJob] | None = None
+    """The jobs that must succeed before this one starts."""
     progress: Progress | None = None
     """How far the training is."""
     straggler: Straggler | None = None

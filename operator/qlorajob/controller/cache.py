@@ -8,6 +8,7 @@ from qlorajob.api import names
 from qlorajob.diagnosis import pods
 from qlorajob.diagnosis.pods import Pod
 from qlorajob.lifecycle.model import Gang
+from qlorajob.planning.chains import Chains
 
 # Namespace, QLoraJob uid and attempt. The namespace keeps out a pod elsewhere that has copied the job's labels.
 AttemptKey = tuple[str, str, str]
@@ -46,6 +47,7 @@ class Cache:
 
     def __init__(self) -> None:
         self.jobs: dict[str, dict[str, Any]] = {}
+        self.chains = Chains()
         self._attempt_of: dict[str, AttemptKey] = {}
         self._children: dict[AttemptKey, dict[str, BatchJob | Pod]] = {}
 
@@ -60,13 +62,13 @@ class Cache:
         batch_job = next((each for each in children if isinstance(each, BatchJob)), None)
         return batch_job, sorted((each for each in children if isinstance(each, Pod)), key=lambda pod: pod.index)
 
-    def keep(self, item: Mapping[str, Any]) -> str:
-        """Add or replace an object, and return the uid of the QLoraJob that it belongs to."""
+    def keep(self, item: Mapping[str, Any]) -> set[str]:
+        """Add or replace an object. Return the uids of the QLoraJob that it belongs to, and of any that wait for it."""
         metadata = item["metadata"]
         uid: str = metadata["uid"]
         if item["kind"] == names.KIND:
             self.jobs[uid] = {**item, "metadata": {k: v for k, v in metadata.items() if k != "managedFields"}}
-            return uid
+            return {uid} | self.chains.keep(uid, item)
         self.forget(uid)  # its labels may have changed
         labels = metadata["labels"]
         key: AttemptKey = (metadata["namespace"], labels[names.UID_LABEL], labels.get(names.ATTEMPT_LABEL, ""))
@@ -74,18 +76,18 @@ class Cache:
         self._attempt_of[uid] = key
         child = pods.from_object(item) if item["kind"] == "Pod" else batch_job_from(item)
         self._children.setdefault(key, {})[uid] = child
-        return key[1]
+        return {key[1]}
 
-    def forget(self, uid: str) -> str:
-        """Remove an object, and return the uid of the QLoraJob that it belonged to."""
+    def forget(self, uid: str) -> set[str]:
+        """Remove an object. Return the uids of the QLoraJob that it belonged to, and of any that wait for it."""
         self.jobs.pop(uid, None)
         if (key := self._attempt_of.pop(uid, None)) is None:
-            return uid
+            return {uid} | self.chains.forget(uid)
         siblings = self._children.get(key, {})
         siblings.pop(uid, None)
         if not siblings:
             self._children.pop(key, None)
-        return key[1]
+        return {key[1]}
 
 
 def batch_job_from(job: Mapping[str, Any]) -> BatchJob:

@@ -16,6 +16,10 @@ _PROGRESS = {
     "step": ("qlorajob_job_step", "Optimizer steps made"),
     "totalSteps": ("qlorajob_job_total_steps", "Steps in all"),
     "loss": ("qlorajob_job_loss", "The last step's loss"),
+    "evalLoss": ("qlorajob_job_eval_loss", "The latest loss on the held-out rows"),
+    "bestEvalLoss": ("qlorajob_job_best_eval_loss", "The lowest loss on the held-out rows"),
+    "rewardAccuracy": ("qlorajob_job_reward_accuracy", "The share of the last step's examples that are ranked right"),
+    "rewardMargin": ("qlorajob_job_reward_margin", "The last step's mean margin of better over worse answers"),
     "tokensPerSecond": ("qlorajob_job_tokens_per_second", "Over all ranks, without padding"),
 }
 

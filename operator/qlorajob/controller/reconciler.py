@@ -61,6 +61,7 @@ class Reconciler:
         if self._replaced_versions.get(uid) == version:
             return None  # until the watch delivers the last write, another write would only conflict
         status = Status.model_validate(job.get("status", {}))
+        needs = self._cache.chains.needs(uid)  # before any await, while the cache still has this version of the job
         observed = await self._observe(job, status)
         last = status.attempt or 0
         recent = range(max(1, last - 2 * KEPT_ATTEMPTS), last + 1)
@@ -69,6 +70,7 @@ class Reconciler:
             observed,
             kept_attempts=[number for number in recent if self._cache.attempt(job, number)[0]],
             placeholders=placeholders if holder else None,
+            needs=needs,
         )
         now = datetime.now(UTC).replace(microsecond=0)
         decision = decide(job, status, observed, self._defaults, now)

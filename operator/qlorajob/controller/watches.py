@@ -76,7 +76,7 @@ class Watches:
             await asyncio.sleep(_AUDIT_SECONDS)
             known = self._cache.uids()
             for uid in known - await self._existing():
-                self._queue.add(self._cache.forget(uid))
+                self._queue_all(self._cache.forget(uid))
 
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(REQUEST_ERRORS),
@@ -104,7 +104,11 @@ class Watches:
     async def _take(self, event: kopf.RawEvent, **_: Any) -> None:
         item = event["object"]
         is_gone = event["type"] == "DELETED"
-        self._queue.add(self._cache.forget(item["metadata"]["uid"]) if is_gone else self._cache.keep(item))
+        self._queue_all(self._cache.forget(item["metadata"]["uid"]) if is_gone else self._cache.keep(item))
+
+    def _queue_all(self, uids: set[str]) -> None:
+        for uid in uids:
+            self._queue.add(uid)
 
 
 def _settings() -> kopf.OperatorSettings:

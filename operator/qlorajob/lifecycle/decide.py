@@ -9,12 +9,11 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.job import QLoraJob
 from qlorajob.api.reasons import Reason
 from qlorajob.api.status import Attempt, Images, Phase, Status
-from qlorajob.diagnosis import redaction, verdict
-from qlorajob.diagnosis.suspect import Suspect, Weight
-from qlorajob.lifecycle import active_attempt, growth, outcomes, queueing, retries, shape, teardown, waiting
+from qlorajob.diagnosis import redaction
+from qlorajob.lifecycle import active_attempt, growth, outcomes, queueing, retries, shape, teardown, upstream, waiting
 from qlorajob.lifecycle.conditions import with_phase
 from qlorajob.lifecycle.model import POLL, Decision, DeleteAttempt, Observed, ReleaseRoom, StartAttempt
-from qlorajob.planning.findings import Finding, InvalidJob
+from qlorajob.planning.findings import Finding, InvalidJob, summary
 from qlorajob.planning.validation import validate
 
 KEPT_ATTEMPTS = 10
@@ -57,7 +56,7 @@ def _decide_unfinished(
         job = validate(manifest, status.changed(rejected_edit=None), defaults)
     except InvalidJob as invalid:
         if not (unedited := _without_edits(manifest, status, invalid.findings)):
-            return _fail_as_invalid(status, invalid.findings, now)
+            return Decision(outcomes.fail_as_invalid(status, invalid.findings, now))
         job = unedited
     status, attempt = job.status, status.attempts[-1] if status.attempts else None
     if attempt and attempt.end_time is None:
@@ -68,6 +67,10 @@ def _decide_unfinished(
         return queueing.in_queue(status, observed, now)  # a new Job would undo Kueue's decision about this one
     if attempt and not teardown.is_complete(observed, now):
         return Decision(status, teardown.abort_actions(observed, attempt.number, now), POLL)
+    if not attempt:
+        if not job.spec.suspend and (held := upstream.hold(job, observed.needs, now)):
+            return held
+        job = dataclasses.replace(job, status=upstream.followed(status, observed.needs, now))
     return _between_attempts(job, defaults, now)
 
 
@@ -105,24 +108,11 @@ def _without_edits(manifest: Mapping[str, Any], status: Status, findings: list[F
     """Return the job as it was, if an edit is what has made it invalid. A slip must not end days of training."""
     if not status.attempts:
         return None
-    status = status.changed(rejected_edit=redaction.clean(_summary(findings), _LONGEST_FINDING))
+    status = status.changed(rejected_edit=redaction.clean(summary(findings), _LONGEST_FINDING))
     try:
         return validate(shape.without_edits(manifest, status.attempts[-1]), status)
     except InvalidJob:
         return None
-
-
-def _fail_as_invalid(status: Status, findings: list[Finding], now: datetime) -> Decision:
-    suspect = Suspect(
-        Reason.INVALID_SPEC, Weight.FATAL_CAUSE, detail=_summary(findings), evidence=[*map(str, findings)]
-    )
-    return Decision(
-        outcomes.fail(status, verdict.failure(verdict.Verdict(suspect), verdict.JobFacts(is_saved_log=False)), now)
-    )
-
-
-def _summary(findings: list[Finding]) -> str:
-    return f"{findings[0]} (and {len(findings) - 1} more)" if findings[1:] else str(findings[0])
 
 
 def _decide_finished(manifest: Mapping[str, Any], status: Status, observed: Observed, now: datetime) -> Decision:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from qlorajob.api.reasons import WAITING_FOR_ADAPTER
 from qlorajob.api.status import Correction, Phase, Status, Straggler
 
 _CORRECTIONS: dict[Correction, str] = {
@@ -46,6 +47,9 @@ def between(before: Status, after: Status) -> Iterator[Event]:
     was_slow, slow = (status.attempts[-1].straggler if status.attempts else None for status in (before, after))
     if slow and (was_slow is None or was_slow.rank != slow.rank):
         yield Event("Straggler", about_straggler(slow), is_warning=True, topic=str(slow.rank))
+    if after.reason == WAITING_FOR_ADAPTER and after.message and after.message != before.message:
+        is_stuck = any(each.deleted for each in after.waiting_for or ())
+        yield Event(after.reason, after.message, is_warning=is_stuck, topic=after.message)
     if (after.phase, after.reason) != (before.phase, before.reason):
         # An attempt goes through its phases again each time that Kueue admits it.
         again = str((after.attempts and after.attempts[-1].preemptions) or "")
@@ -71,5 +75,5 @@ def _phase_events(before: Status, after: Status) -> Iterator[Event]:
         yield Event(after.failure.reason, f"{after.failure.message} Fix: {after.failure.fix}", is_warning=True)
     elif after.phase in (Phase.RUNNING, Phase.SUSPENDED, Phase.SUCCEEDED):
         yield Event(after.reason or after.phase.value, after.message or "")
-    elif after.reason:
+    elif after.reason and after.reason != WAITING_FOR_ADAPTER:
         yield Event(after.reason, after.message or "", is_warning=True)

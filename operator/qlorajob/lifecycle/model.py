@@ -6,6 +6,7 @@ from datetime import timedelta
 from qlorajob.api.status import Status
 from qlorajob.diagnosis.kubelet import Note
 from qlorajob.diagnosis.pods import Pod
+from qlorajob.planning.chains import Need
 
 POLL = timedelta(seconds=3)
 
@@ -37,6 +38,8 @@ class Observed:
     """The numbers of the attempts whose Jobs still exist."""
     placeholders: list[Pod] | None = None
     """The pods that hold room for the job to grow into, or None if their Job does not exist."""
+    needs: list[Need] = field(default_factory=list)
+    """What the job starts from that another job may write. It is empty once the job has begun."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from qlorajob.diagnosis.pods import Pod
 from qlorajob.diagnosis.suspect import Suspect, Weight
 from qlorajob.lifecycle import facts, recurrence, remedies, retries, shape, waiting
 from qlorajob.lifecycle.conditions import with_phase
+from qlorajob.planning.findings import Finding, summary
 from qlorajob_supervisor.protocol.records import CompleteRecord
 
 _MOST_WARNINGS, _LONGEST_WARNING = 32, 768
@@ -82,6 +83,18 @@ def fail(status: Status, failure: Failure, now: datetime) -> Status:
     """Mark the job as failed for good."""
     status = close_attempt(status, now, failure).changed(failure=failure)
     return with_phase(status, Phase.FAILED, failure.message, now, reason=failure.reason)
+
+
+def fail_as_invalid(status: Status, findings: list[Finding], now: datetime) -> Status:
+    """Fail the job for mistakes in its spec."""
+    suspect = Suspect(Reason.INVALID_SPEC, Weight.FATAL_CAUSE, detail=summary(findings), evidence=[*map(str, findings)])
+    return fail_unstarted(status, suspect, now)
+
+
+def fail_unstarted(status: Status, suspect: Suspect, now: datetime) -> Status:
+    """Fail the job for a cause that needs no pod to show it."""
+    failure = verdict.failure(verdict.Verdict(suspect), verdict.JobFacts(is_saved_log=False))
+    return fail(status.changed(waiting_for=None), failure, now)
 
 
 def _has_too_few_pods(spec: Spec, status: Status) -> bool:

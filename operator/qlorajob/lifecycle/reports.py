@@ -31,7 +31,7 @@ def copied(status: Status, observed: Observed) -> Status:
     straggler = _straggler(last.ranks_per_pod or 1, report, observed)
     status = status.changed(straggler=straggler).with_last_attempt(straggler=straggler or last.straggler)
     uncheckpointed = report.uncheckpointed_layers
-    return status.changed(progress=Progress.model_validate(report.to_wire())).with_last_attempt(
+    return status.changed(progress=_progress(report, status.progress)).with_last_attempt(
         last_step=report.step,
         micro_batch_size=report.micro_batch_size or last.micro_batch_size,
         micro_batch_tokens=report.micro_batch_tokens or last.micro_batch_tokens,
@@ -40,6 +40,14 @@ def copied(status: Status, observed: Observed) -> Status:
         from_step=last.from_step if report.from_step is None else report.from_step,
         checkpoint_step=report.checkpoint_step or last.checkpoint_step,
     )
+
+
+def _progress(report: ProgressRecord, before: Progress | None) -> Progress:
+    """Return the record's figures. A restarted trainer has no held-out losses until it has read its checkpoint."""
+    progress = Progress.model_validate(report.to_wire())
+    if before is None or progress.eval_loss is not None or progress.best_eval_loss is not None:
+        return progress
+    return progress.model_copy(update=before.model_dump(include={"eval_loss", "best_eval_loss", "best_step"}))
 
 
 def _straggler(ranks_per_pod: int, report: ProgressRecord, observed: Observed) -> Straggler | None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE, BUCKET_SECTIONS, Azure
+from qlorajob.api.remotes import reached_by
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
-from qlorajob.planning import pod_checks
+from qlorajob.planning import pod_checks, recipe_checks
 from qlorajob.planning.findings import Finding
 from qlorajob.sizing.placement import why_not_sharded
 
@@ -28,11 +29,16 @@ def _sources_and_uris(spec: Spec) -> Iterator[Finding]:
 def _buckets(spec: Spec) -> Iterator[Finding]:
     pod_may_name_account = spec.pod.env_from or any(each.name == AZURE_ACCOUNT_VARIABLE for each in spec.pod.env)
     for path, section in spec.remotes().items():
+        # What `dataset.eval` inherits is reported once, where it is written.
+        as_written = spec.dataset.eval if path == "dataset.eval" and spec.dataset else section
+        texts = reached_by(section)
+        schemes = {text.partition("://")[0] for text in texts if "://" in text}
         for scheme, name in BUCKET_SECTIONS.items():
-            if getattr(section, name) and not section.uri.startswith(f"{scheme}://"):
-                yield Finding(f"spec.{path}.{name}", f"has no effect, as the URI is not {scheme}://")
+            if getattr(as_written, name) and scheme not in schemes:
+                subject = "neither uri nor adapter is" if texts[1:] else "the URI is not"
+                yield Finding(f"spec.{path}.{name}", f"has no effect, as {subject} {scheme}://")
         azure = section.azure or Azure()
-        if section.uri.startswith("az://") and not (azure.account or azure.credentials_secret or pod_may_name_account):
+        if "az" in schemes and not (azure.account or azure.credentials_secret or pod_may_name_account):
             message = f"is required for an az:// URI, unless a Secret or spec.pod.env sets {AZURE_ACCOUNT_VARIABLE}"
             yield Finding(f"spec.{path}.azure.account", message)
 
@@ -80,4 +86,5 @@ def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
     """Yield every finding about a spec whose fields are each valid by themselves."""
     for each in (_sources_and_uris, _buckets, _strategy, _training):
         yield from each(spec)
+    yield from recipe_checks.check(spec)
     yield from pod_checks.check(spec, defaults)

@@ -21,7 +21,7 @@ def locations(spec: Spec, volume_folder: Callable[[Uri], str]) -> dict[str, str]
             return f"{volume_folder(uri)}/{uri.path}".rstrip("/")
         if uri.scheme == "file":
             return uri.path
-        return uri.name if field == "model.uri" and uri.scheme == "hf" else spec.uri_texts()[field]
+        return uri.name if field in ("model.uri", "model.adapter") and uri.scheme == "hf" else spec.uri_texts()[field]
 
     return {field: locate(field, uri) for field, uri in spec.uris().items()}
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import ValidationError
@@ -45,7 +46,17 @@ def validate(
         labels=metadata["labels"] if isinstance(metadata.get("labels"), dict) else {},
         spec=spec,
         status=status or Status(),
+        created=_time(metadata.get("creationTimestamp")),
     )
+
+
+def _time(text: object) -> datetime | None:
+    """Parse a time that the API server has written. A manifest from a file may hold anything there."""
+    try:
+        time = datetime.fromisoformat(str(text))
+    except ValueError:
+        return None
+    return time if time.tzinfo else None
 
 
 def _findings_beside(error: ValidationError, spec: Any, defaults: ClusterDefaults) -> list[Finding]:
@@ -56,7 +67,7 @@ def _findings_beside(error: ValidationError, spec: Any, defaults: ClusterDefault
     if "script" in broken:  # what the other sections need depends on it
         return []
     rest = Spec.model_validate({key: value for key, value in spec.items() if key not in broken}, by_name=False)
-    return [finding for finding in check(rest, defaults) if finding.path.split(".")[1] not in broken]
+    return [finding for finding in check(rest, defaults) if not broken & finding.sections]
 
 
 def _envelope(manifest: Mapping[str, Any], metadata: Mapping[str, Any]) -> Iterator[Finding]:

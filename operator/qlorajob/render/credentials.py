@@ -3,6 +3,7 @@
 from typing import Any
 
 from qlorajob.api.locations import bucket_settings
+from qlorajob.api.remotes import reached_by
 from qlorajob.api.spec import Spec, credentials_prefix
 from qlorajob_supervisor.launch import SECRET_PREFIX
 
@@ -23,7 +24,9 @@ def variable_sources(spec: Spec) -> list[dict[str, Any]]:
 
 def pod_labels(spec: Spec) -> dict[str, str]:
     """Return the labels by which a cloud gives the pod its workload identity. Only AKS needs one."""
-    in_azure = (section for section in spec.remotes().values() if section.uri.startswith("az://"))
+    in_azure = (
+        section for section in spec.remotes().values() if any(text.startswith("az://") for text in reached_by(section))
+    )
     needs_identity = any(not (section.azure and section.azure.credentials_secret) for section in in_azure)
     return {"azure.workload.identity/use": "true"} if needs_identity and spec.pod.service_account_name else {}
 

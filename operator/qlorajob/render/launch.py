@@ -15,6 +15,7 @@ _ACCELERATE_FILE = "accelerate.yaml"
 _DEEPSPEED_FILE = "deepspeed.json"
 _VARIABLE_OF = {
     "model.uri": "QLORAJOB_MODEL",
+    "model.adapter": "QLORAJOB_ADAPTER",
     "model.cache": "HF_HUB_CACHE",
     "dataset.uri": "QLORAJOB_DATASET",
     "output.uri": "QLORAJOB_OUTPUT",
@@ -59,8 +60,9 @@ def files(
     Users' text travels in these files as JSON. In a pod's command or variables, Kubernetes would expand `$(NAME)`.
     """
     environment = {variable: located[field] for field, variable in _VARIABLE_OF.items() if field in located}
-    if spec.model and (revision := spec.uris()["model.uri"].revision):
-        environment["QLORAJOB_MODEL_REVISION"] = revision
+    for field, uri in spec.uris().items():
+        if field in ("model.uri", "model.adapter") and uri.revision:
+            environment[f"{_VARIABLE_OF[field]}_REVISION"] = uri.revision
     contents = {}
     if spec.script and deepspeed:
         # Trainer and Accelerator read these under either launcher, and accelerate's own way would need pdsh.
