@@ -382,3 +382,17 @@ def test_nothing_is_left_however_the_command_ends(here, api, number):
         eventually(lambda: not here.get(*MADE)["items"], pause=0.2)
     else:
         assert (process.returncode, here.get(*MADE)["items"]) == (128 + number, [])
+
+
+def test_each_job_of_a_file_is_checked_and_an_adapter_may_come_from_the_file_or_the_cluster(here):
+    def link(name, after=None, **spec):
+        model = {"adapter": after and f"file:///{after}/adapter"}
+        return manifest(name, **WITHOUT_CLAIMS | {"output": {"uri": f"file:///{name}"}}, model=model, **spec)
+
+    here.apply(link("sft", suspend=True))
+    results = here.doctor(link("kto", "dpo"), link("dpo", "sft"))
+    assert [(each["job"], each["grade"], each["message"]) for each in results if each["check"] == "chain"] == [
+        ("kto", "passed", "The job will wait for the job dpo to write file:///dpo/adapter."),
+        ("dpo", "warning", "The job will wait for the job sft to write file:///sft/adapter. That job is suspended."),
+    ]
+    here.kubectl("delete", "qlj", "sft")

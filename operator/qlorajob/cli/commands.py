@@ -32,6 +32,10 @@ qlorajob.command_class = options.Subcommand
 @options.new_job
 @click.option("--pods", default=1, help="The number of pods.")
 @click.option("--gpus", default=1, help="The number of GPUs in each pod.")
+@click.option(
+    "--objective", type=click.Choice(["sft", "dpo", "kto", "orpo"]), default="sft", help="What the training minimises."
+)
+@click.option("--adapter", metavar="URI", help="An adapter to start from, such as another job's.")
 def init(pods: int, gpus: int, **job: Any) -> int:
     """Print a commented manifest to start from."""
     from qlorajob.cli.init import NewJob, main
@@ -96,7 +100,7 @@ def render(manifest_file: str, defaults_file: str | None) -> int:
 @options.volumes
 @options.output_format
 def run(manifest_file: str, volumes: tuple[str, ...], output_format: str) -> int:
-    """Run a job on this machine. Run it again to resume."""
+    """Run a file's jobs on this machine. Run it again to resume."""
     from qlorajob.cli.run import main
 
     return main(manifest_file, volumes, output_format)
@@ -140,9 +144,9 @@ def doctor(namespace: str | None, context: str | None, kubeconfig: str | None, *
 @qlorajob.command()
 @options.manifest
 @options.cluster
-@click.option("-w", "--watch", is_flag=True, help="Then follow the job to its end.")
+@click.option("-w", "--watch", is_flag=True, help="Then follow each job to its end.")
 def submit(manifest_file: str, watch: bool, **cluster: str | None) -> int:
-    """Validate a job and apply it to the cluster."""
+    """Validate a file's jobs and apply them to the cluster."""
     from qlorajob.cli.cluster import Cluster
     from qlorajob.cli.submit import main
 

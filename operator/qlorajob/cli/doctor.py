@@ -7,13 +7,14 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from qlorajob.api.base import DNS_NAME
 from qlorajob.cli import manifests
 from qlorajob.cli.cluster import Cluster
 from qlorajob.cli.errors import UsageError
+from qlorajob.cli.job_file import JobFile
 from qlorajob.controller.kube import Kube
 from qlorajob.doctor.examination import Consultation, Examination
 from qlorajob.doctor.inquiry import Inquiry
@@ -43,15 +44,16 @@ class DoctorFlags:
 def main(cluster: Cluster, flags: DoctorFlags) -> int:
     if flags.network and flags.no_pods:
         raise UsageError("--network starts pods, so it cannot be given with --no-pods")
-    job, in_file = _job_and_neighbours(flags)
-    own_namespace = _metadata(job).get("namespace")
-    if own_namespace and cluster.namespace not in (None, own_namespace):
-        raise UsageError(f"the job is in the namespace {own_namespace}, not {cluster.namespace}")
-    for name in (own_namespace, cluster.namespace, flags.operator_namespace, *flags.claims):
+    jobs, in_file = _jobs_and_neighbours(flags)
+    own_namespaces = [_metadata(job).get("namespace") for job in jobs.manifests]
+    for own in own_namespaces:
+        if own and cluster.namespace not in (None, own):
+            raise UsageError(f"the job is in the namespace {own}, not {cluster.namespace}")
+    for name in (*own_namespaces, cluster.namespace, flags.operator_namespace, *flags.claims):
         if name is not None and not (isinstance(name, str) and re.fullmatch(DNS_NAME, name)):
             raise UsageError(f"{name!r} is not a name that Kubernetes allows")
     asked = Consultation(
-        manifest=job,
+        manifest=jobs.manifests[0],
         in_file=in_file,
         defaults=manifests.defaults_in(flags.defaults_file) if flags.defaults_file else None,
         operator_namespace=flags.operator_namespace,
@@ -61,31 +63,39 @@ def main(cluster: Cluster, flags: DoctorFlags) -> int:
     )
     as_json = flags.output_format == "json"
 
-    async def examine(kube: Kube, namespace: str) -> int:
-        inquiry = Inquiry(kube, own_namespace or namespace)
-        examination = Examination(inquiry, asked, (lambda _: None) if as_json else _print, _tell)
-        if number := await _until_signalled(examination.run()):
+    async def examine(kube: Kube, default_namespace: str) -> int:
+        namespaces, results = [own or default_namespace for own in own_namespaces], list[tuple[int, CheckResult]]()
+
+        async def each_in_turn() -> None:
+            for index, namespace in enumerate(namespaces):
+                jobs.announce(index, sys.stderr if as_json else sys.stdout)
+                beside = [job for job, its in zip(jobs.manifests, namespaces, strict=True) if its == namespace]
+                one = replace(asked, manifest=jobs.manifests[index], jobs_in_file=beside)
+                examination = Examination(Inquiry(kube, namespace), one, (lambda _: None) if as_json else _print, _tell)
+                await examination.run()
+                results.extend((index, result) for result in examination.results)
+
+        if number := await _until_signalled(each_in_turn()):
             return 128 + number
-        results = examination.results
-        has_passed = all(result.grade is not Grade.FAILED for result in results)
-        report = {"namespace": inquiry.namespace, "passed": has_passed, "checks": list(map(asdict, results))}
-        print(json.dumps(report, indent=2) if as_json else f"\n{_summary(results)}")
+        has_passed = all(result.grade is not Grade.FAILED for _, result in results)
+        checks = [({"job": jobs.name(index)} if jobs.has_several else {}) | asdict(each) for index, each in results]
+        report = {"namespace": namespaces[0], "passed": has_passed, "checks": checks}
+        print(json.dumps(report, indent=2) if as_json else f"\n{_summary([result for _, result in results])}")
         return 0 if has_passed else 1
 
     return cluster.run(examine)
 
 
-def _job_and_neighbours(flags: DoctorFlags) -> tuple[dict[str, Any], frozenset[NamedObject]]:
-    """Return the job to check, and the names of the objects in its file."""
+def _jobs_and_neighbours(flags: DoctorFlags) -> tuple[JobFile, frozenset[NamedObject]]:
+    """Return the jobs to check, and the names of the objects in their file."""
     if flags.manifest_file is None:
-        return default_job(flags.pods or 1, 1 if flags.gpus is None else flags.gpus, flags.claims), frozenset()
+        job = default_job(flags.pods or 1, 1 if flags.gpus is None else flags.gpus, flags.claims)
+        return JobFile([job]), frozenset()
     if flags.claims or flags.pods is not None or flags.gpus is not None:
         raise UsageError("--claim, --pods and --gpus stand in for a manifest, so they cannot be given with one")
     objects = manifests.objects_in(flags.manifest_file)
-    job, *others = manifests.jobs_among(objects, flags.manifest_file)
-    if others:
-        raise UsageError(f"{flags.manifest_file} holds {1 + len(others)} jobs, and this command takes one")
-    return job, frozenset(NamedObject(str(item.get("kind")), str(_metadata(item).get("name"))) for item in objects)
+    jobs = JobFile(manifests.jobs_among(objects, flags.manifest_file))
+    return jobs, frozenset(NamedObject(str(item.get("kind")), str(_metadata(item).get("name"))) for item in objects)
 
 
 def _metadata(item: dict[str, Any]) -> dict[str, Any]:

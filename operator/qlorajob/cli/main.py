@@ -6,10 +6,9 @@ import sys
 import click
 
 from qlorajob.cli.commands import qlorajob
-from qlorajob.cli.errors import UsageError
+from qlorajob.cli.errors import EXIT_CODE, UsageError
 from qlorajob.planning.findings import InvalidJob
 
-_USAGE_EXIT_CODE = 2
 _INTERRUPTED_EXIT_CODE = 130
 
 
@@ -22,10 +21,10 @@ def main() -> int:
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "qlorajob"
         print(f"qlorajob: {error.format_message()} (see {command} --help)", file=sys.stderr)
-        return _USAGE_EXIT_CODE
+        return EXIT_CODE
     except UsageError as error:
         print(f"qlorajob: {error}", file=sys.stderr)
-        return _USAGE_EXIT_CODE
+        return EXIT_CODE
     except InvalidJob as invalid:
         print(invalid, file=sys.stderr)
         return 1

@@ -1,17 +1,19 @@
 """`qlorajob plan` estimates a job's memory and says whether it fits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 from rich.table import Column, Table
 
 from qlorajob.api import quantity
-from qlorajob.cli import model_config, terminal
+from qlorajob.api.spec import Spec
+from qlorajob.cli import model_config, stand_ins, terminal
 from qlorajob.cli.errors import UsageError
-from qlorajob.cli.volumes import job_with_volumes
+from qlorajob.cli.job_file import JobFile
+from qlorajob.cli.volumes import jobs_with_volumes
 from qlorajob.local import machine
 from qlorajob.planning import advice
-from qlorajob.planning.validation import validate
 from qlorajob.sizing.config import UnknownShape
 from qlorajob.sizing.memory import Estimate, Workload
 from qlorajob.sizing.shape import ModelShape
@@ -21,24 +23,41 @@ _GIB = 2**30
 
 
 def main(manifest_file: str, volume_flags: Sequence[str], gpu_memory: str) -> int:
-    with job_with_volumes(manifest_file, volume_flags) as (manifest, volumes):
-        spec = validate(manifest).spec
-        if spec.script:
-            raise UsageError("a job with spec.script uses memory in its own way")
+    with jobs_with_volumes(manifest_file, volume_flags) as (jobs, volumes):
         available = _bytes(gpu_memory)
-        try:
-            location = machine.locations(spec, volumes, ["model.uri"])["model.uri"]
-            shape = ModelShape.of(model_config.read(spec.uris()["model.uri"], location))
-        except (machine.CannotRunHere, UnknownShape) as error:
-            raise UsageError(str(error)) from error
+        return jobs.in_turn(lambda index: _estimate(*_spec_and_shape(jobs, index, volumes), available))
+
+
+def _spec_and_shape(jobs: JobFile, index: int, volumes: Mapping[str, Path]) -> tuple[Spec, ModelShape]:
+    """Return a job's spec as the trainer would settle it, and its model's shape. Print what was assumed for them."""
+    spec, about_model = stand_ins.with_existing_model(jobs, index, volumes)
+    if spec.script:
+        raise UsageError("a job with spec.script uses memory in its own way")
+    try:
+        location = machine.locations(spec, volumes, ["model.uri"])["model.uri"]
+        shape = ModelShape.of(model_config.read(spec.uris()["model.uri"], location))
+    except (machine.CannotRunHere, UnknownShape) as error:
+        raise UsageError(str(error)) from error
+    spec, about_adapter = stand_ins.with_adapters_shape(jobs, index, spec, shape, volumes)
+    for note in (*about_model, *about_adapter):
+        print(note)
+    return spec, shape
+
+
+def _estimate(spec: Spec, shape: ModelShape, available: int) -> int:
     fit = advice.fit(spec, shape, available)
     examples = fit.micro_batch_tokens // advice.longest_example(spec, shape)
-    print(f"Micro-batch {examples}, {fit.checkpointed_layers} of {shape.layers} layers checkpointed.")
-    print(f"Shorter examples fill each micro-batch up to {fit.micro_batch_tokens} tokens.")
+    has_pairs = spec.objective is not None and spec.objective.sequences == 2
+    size = f"of {examples} pair{'' if examples == 1 else 's'}" if has_pairs else examples
+    print(f"Micro-batch {size}, {fit.checkpointed_layers} of {shape.layers} layers checkpointed.")
+    print(
+        f"Shorter {'pairs' if has_pairs else 'examples'} fill each micro-batch up to {fit.micro_batch_tokens} tokens."
+    )
     if fit.dequantised_layers:
         print(f"There is memory to spare, so {fit.dequantised_layers} layers stay dequantised.")
     print(*_facts(advice.workload(spec, shape, available), spec.distributed.strategy), sep="\n")
-    print("For each rank, if every example has the maximum length:\n")
+    longest = "both sequences of every pair have" if has_pairs else "every example has"
+    print(f"For each rank, if {longest} the maximum length:\n")
     terminal.console().print(_table(fit.estimate))
     print(
         f"\nIt {'fits' if fit.fits else 'does not fit'} in {available / _GIB:.4g} GiB, a tenth of which is kept free."

@@ -4,9 +4,9 @@ import sys
 
 import yaml
 
+from qlorajob.cli.job_file import JobFile
 from qlorajob.cli.manifests import defaults_in, jobs_in
 from qlorajob.lifecycle import launching
-from qlorajob.planning.validation import validate
 
 
 class _Dumper(yaml.SafeDumper):
@@ -27,8 +27,8 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def main(manifest_file: str, defaults_file: str | None) -> int:
-    defaults = defaults_in(defaults_file)
-    jobs = [validate(job, defaults=defaults if defaults_file else None) for job in jobs_in(manifest_file)]
+    defaults, file = defaults_in(defaults_file), JobFile(jobs_in(manifest_file))
+    jobs = [file.validated(index, defaults if defaults_file else None) for index in file.indexes]
     objects = [item for job in jobs for item in launching.cluster_objects(job, 1, defaults)]
     yaml.dump_all(objects, sys.stdout, _Dumper, sort_keys=False, width=120)
     return 0

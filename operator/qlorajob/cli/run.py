@@ -1,35 +1,66 @@
-"""`qlorajob run` runs a job on this machine."""
+"""`qlorajob run` runs a file's jobs on this machine, one after another."""
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from qlorajob.api.status import Phase, Status
 from qlorajob.cli import text
 from qlorajob.cli.errors import UsageError
-from qlorajob.cli.volumes import job_with_volumes
+from qlorajob.cli.job_file import JobFile
+from qlorajob.cli.volumes import jobs_with_volumes
 from qlorajob.lifecycle import events
-from qlorajob.local.machine import CannotRunHere
+from qlorajob.local import machine
 from qlorajob.local.runner import Runner
 
 
 def main(manifest_file: str, volume_flags: Sequence[str], output_format: str) -> int:
-    with job_with_volumes(manifest_file, volume_flags) as (job, volumes):
+    as_json, statuses = output_format == "json", dict[str, Status]()
+    with jobs_with_volumes(manifest_file, volume_flags) as (jobs, volumes):
+        for index in _checked_order(jobs, volumes) if jobs.has_several else [0]:
+            jobs.announce(index, sys.stderr if as_json else sys.stdout)
+            runner = Runner(jobs.manifests[index], volumes, _show_change, _show_output, jobs.needs(index))
+            try:
+                status = statuses[jobs.name(index)] = runner.run()
+            except machine.CannotRunHere as error:
+                raise UsageError(str(error)) from error
+            jobs.record(index, status)
+            if not as_json:
+                stopped = "Stopped between two attempts. Run it again to resume."
+                print(text.outcome(status) if status.finished else stopped, flush=True)
+            if runner.is_interrupted:
+                break
+    if as_json:
+        by_name = {name: each.to_wire() for name, each in statuses.items()}
+        print(json.dumps(by_name if jobs.has_several else status.to_wire(), indent=2))
+    return 0 if sum(each.phase is Phase.SUCCEEDED for each in statuses.values()) == len(jobs.manifests) else 1
+
+
+def _checked_order(jobs: JobFile, volumes: Mapping[str, Path]) -> list[int]:
+    """Return the order to run the jobs in. A mistake in the last job is found now, and not after the others' hours."""
+    order, names = jobs.in_order(), [jobs.name(index) for index in jobs.indexes]
+    for index, name in enumerate(names):
+        if name in names[:index]:
+            raise UsageError(f"two of the jobs have the name {name}")
         try:
-            status = Runner(job, volumes, _show_change, _show_output).run()
-        except CannotRunHere as error:
-            raise UsageError(str(error)) from error
-    summary = text.outcome(status) if status.finished else "Stopped between two attempts. Run it again to resume."
-    print(json.dumps(status.to_wire(), indent=2) if output_format == "json" else summary)
-    return 0 if status.phase is Phase.SUCCEEDED else 1
+            machine.check(jobs.validated(index).spec, volumes)
+        except machine.CannotRunHere as error:
+            raise UsageError(f"{name}: {error}") from error
+    return order
 
 
 def _show_change(before: Status, after: Status) -> None:
-    if after.progress and after.progress.step != (before.progress.step if before.progress else None):
+    if after.progress and _news(after) != _news(before):
         print(text.progress(after.progress), file=sys.stderr)
     for event in events.between(before, after):
         if not after.finished or event.reason in after.corrections:  # the summary reports how the job ended
             print(f"{event.reason}: {event.message}", file=sys.stderr)
+
+
+def _news(status: Status) -> tuple[int, float | None] | None:
+    """Return the figures whose change deserves a line. A held-out loss may come after its step's own line."""
+    return (status.progress.step, status.progress.eval_loss) if status.progress else None
 
 
 def _show_output(pod: str, line: str) -> None:

@@ -4,15 +4,14 @@ from qlorajob.api import names
 from qlorajob.cli import manifests, watch
 from qlorajob.cli.cluster import Cluster
 from qlorajob.cli.errors import UsageError
+from qlorajob.cli.job_file import JobFile
 from qlorajob.controller.kube import Kube
-from qlorajob.planning.validation import validate
 
 
 def main(cluster: Cluster, manifest_file: str, then_watch: bool) -> int:
     objects = manifests.objects_in(manifest_file)
-    jobs = manifests.jobs_among(objects, manifest_file)
-    for job in jobs:
-        validate(job)
+    jobs = JobFile(manifests.jobs_among(objects, manifest_file))
+    order = jobs.in_order()
     for item in objects:
         metadata = item.get("metadata")
         if (
@@ -25,11 +24,16 @@ def main(cluster: Cluster, manifest_file: str, then_watch: bool) -> int:
             raise UsageError(f"{metadata['name']} is in the namespace {metadata['namespace']}, not {cluster.namespace}")
 
     async def submit(kube: Kube, namespace: str) -> int:
-        for item in objects:
+        next_job = (jobs.manifests[index] for index in order)
+        for item in (next(next_job) if item["kind"] == names.KIND else item for item in objects):
             item["metadata"].setdefault("namespace", namespace)
             await kube.apply(item)
             print(f"{item['kind'].lower()}/{item['metadata']['name']} applied", flush=True)
-        watched = [job["metadata"] for job in jobs if then_watch]
-        return max([await watch.follow(kube, each["namespace"], each["name"]) for each in watched], default=0)
+        code = 0
+        for index in order if then_watch else ():
+            jobs.announce(index)
+            metadata = jobs.manifests[index]["metadata"]
+            code = max(code, await watch.follow(kube, metadata["namespace"], metadata["name"]))
+        return code
 
     return cluster.run(submit)

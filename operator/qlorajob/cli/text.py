@@ -1,8 +1,8 @@
 """Describes a job's status in plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from qlorajob.api.status import Attempt, Failure, Progress, Status
+from qlorajob.api.status import Attempt, Failure, Progress, Result, Status
 from qlorajob.lifecycle.events import about_straggler
 
 _CURVE_WIDTH = 24
@@ -34,14 +34,24 @@ def _joined(separator: str, *parts: str | None) -> str | None:
 
 
 def progress(now: Progress) -> str:
-    """Describe the step, the loss, the speed and the time left on one line."""
+    """Describe the step, the losses, the rewards, the speed and the time left on one line."""
     parts = (
         f"step {now.step}/{now.total_steps}" if now.total_steps else f"step {now.step}",
         f"loss {now.loss:.4f}" if now.loss is not None else None,
+        f"reward accuracy {now.reward_accuracy:.0%}" if now.reward_accuracy is not None else None,
+        f"margin {now.reward_margin:.3f}" if now.reward_margin is not None else None,
+        _held_out(now),
         f"{now.tokens_per_second} tokens/s" if now.tokens_per_second else None,
         f"{_duration(now.eta_seconds)} left" if now.eta_seconds else None,
     )
     return "  ".join(filter(None, parts))
+
+
+def _held_out(now: Progress) -> str | None:
+    if now.eval_loss is None:
+        return None
+    best = "" if now.best_eval_loss is None else f" (best {now.best_eval_loss:.4f} at step {now.best_step})"
+    return f"held-out {now.eval_loss:.4f}{best}"
 
 
 def outcome(status: Status) -> str:
@@ -51,11 +61,28 @@ def outcome(status: Status) -> str:
     words, result = f"{status.phase}: {status.message}", status.result
     if result and result.eval_loss_before is not None and result.eval_loss_after is not None:
         words += f" Held-out loss: {result.eval_loss_before:.4f} -> {result.eval_loss_after:.4f}."
+    words += "".join(f" {sentence}" for sentence in _evaluation(result, status.progress)) if result else ""
     if result and (result.rows_truncated or result.rows_skipped):
         words += (
             f" Of {result.rows_read} rows, {result.rows_truncated} were truncated and {result.rows_skipped} skipped."
         )
     return "\n".join([words, *(f"Warning: {warning}" for warning in (result and result.warnings) or ())])
+
+
+def _evaluation(result: Result, last: Progress | None) -> Iterator[str]:
+    """Yield sentences about the held-out rewards, an early stop and the step whose adapter was saved."""
+    if result.eval_reward_accuracy is not None:
+        margin = "" if result.eval_reward_margin is None else f", with a margin of {result.eval_reward_margin:.3f}"
+        yield f"Held-out reward accuracy: {result.eval_reward_accuracy:.1%}{margin}."
+    if result.stopped_early:
+        yield "It stopped early, as the held-out loss no longer fell."
+    kept, best = result.adapter_step, result.best_step
+    if kept is None or best is None:
+        return
+    if kept != best:
+        yield f"The adapter is that of step {kept}, though step {best} had the lowest held-out loss."
+    elif result.stopped_early or (last and kept < last.step):
+        yield f"The adapter is that of step {kept}, which had the lowest held-out loss."
 
 
 def explanation(status: Status) -> str:

@@ -1,15 +1,15 @@
 """`qlorajob validate` lists everything that would keep a job from running."""
 
+from qlorajob.cli.job_file import JobFile
 from qlorajob.cli.manifests import jobs_in
 from qlorajob.planning.findings import InvalidJob
-from qlorajob.planning.validation import validate
 
 
 def main(manifest_file: str) -> int:
-    valid = True
-    for manifest in jobs_in(manifest_file):
+    jobs, valid = JobFile(jobs_in(manifest_file)), True
+    for index in jobs.indexes:
         try:
-            print(f"{validate(manifest).name}: valid")
+            print(f"{jobs.validated(index).name}: valid")
         except InvalidJob as invalid:
             valid = False
             print(invalid)

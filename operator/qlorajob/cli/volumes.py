@@ -8,19 +8,16 @@ from typing import Any
 
 from qlorajob.cli import manifests
 from qlorajob.cli.errors import UsageError
+from qlorajob.cli.job_file import JobFile
 
 
 @contextlib.contextmanager
-def job_with_volumes(
-    manifest_file: str, volume_flags: Sequence[str]
-) -> Iterator[tuple[dict[str, Any], dict[str, Path]]]:
-    """Yield the file's one job and its volumes' folders, by name. The folders of ConfigMaps are temporary."""
+def jobs_with_volumes(manifest_file: str, volume_flags: Sequence[str]) -> Iterator[tuple[JobFile, dict[str, Path]]]:
+    """Yield the file's jobs and their volumes' folders, by name. The folders of ConfigMaps are temporary."""
     objects = manifests.objects_in(manifest_file)
-    job, *others = manifests.jobs_among(objects, manifest_file)
-    if others:
-        raise UsageError(f"{manifest_file} holds {1 + len(others)} jobs, and this command takes one")
+    jobs = JobFile(manifests.jobs_among(objects, manifest_file))
     with tempfile.TemporaryDirectory(prefix="qlorajob-config-") as scratch:
-        yield job, _config_maps(objects, Path(scratch)) | dict(map(_volume, volume_flags))
+        yield jobs, _config_maps(objects, Path(scratch)) | dict(map(_volume, volume_flags))
 
 
 def _volume(argument: str) -> tuple[str, Path]:

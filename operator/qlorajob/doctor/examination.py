@@ -8,7 +8,7 @@ from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.job import QLoraJob
 from qlorajob.doctor import job_checks, manifests, operator_checks, trials
 from qlorajob.doctor.inquiry import Inquiry, path
-from qlorajob.doctor.judge import admission, claims, files, gpus, network, quota, references, selectors
+from qlorajob.doctor.judge import admission, claims, files, gpus, network, quota, references, selectors, upstream
 from qlorajob.doctor.judge.claims import ClaimUse
 from qlorajob.doctor.judge.placement import Demand
 from qlorajob.doctor.judge.references import NamedObject
@@ -31,6 +31,8 @@ class Consultation:
     manifest: Object
     in_file: frozenset[NamedObject] = frozenset()
     """The other objects in the job's file."""
+    jobs_in_file: Sequence[Object] = ()
+    """The jobs in that file that go into the same namespace."""
     defaults: ClusterDefaults | None = None
     operator_namespace: str | None = None
     start_pods: bool = True
@@ -67,9 +69,11 @@ class Examination:
                 report(_JOB.failed(f"{finding}.", "Correct the job. The checks that depend on it were not made."))
             return None
         report(await operator_checks.definition(inquiry, manifest))
-        return await self._examine(job, defaults)
+        others = [manifests.as_new(other, inquiry.namespace) for other in asked.jobs_in_file]
+        unwritten = await job_checks.chain(inquiry, manifest, job.spec, others, report)
+        return await self._examine(job, defaults, unwritten)
 
-    async def _examine(self, job: QLoraJob, known_defaults: ClusterDefaults | None) -> None:
+    async def _examine(self, job: QLoraJob, known_defaults: ClusterDefaults | None, unwritten: set[str]) -> None:
         inquiry, asked, report = self._inquiry, self._asked, self._report
         defaults, pods = known_defaults or ClusterDefaults(), job.spec.distributed.pods
         min_pods = job.spec.distributed.min_pods or pods
@@ -84,7 +88,7 @@ class Examination:
             report(result)
         if queue := job.labels.get(names.QUEUE_LABEL):
             await job_checks.queue(inquiry, str(queue), report)
-        uses, found = claims.uses(job.spec), dict[str, Answer]()
+        uses, found = claims.uses(job.spec, unwritten), dict[str, Answer]()
         for use in uses:
             is_in_file = NamedObject("PersistentVolumeClaim", use.name) in asked.in_file
             found[use.name] = await job_checks.claim(inquiry, use, pod, pods, is_in_file, report)
@@ -121,7 +125,11 @@ class Examination:
 
     async def _try_network(self, job: QLoraJob, base: Object) -> None:
         failed = {result.check for result in self.results if result.grade is Grade.FAILED}
-        if blocking := failed - {claims.CLAIM.name, files.FILES.name}:  # the two-pod job mounts no claim
+        if blocking := failed - {
+            claims.CLAIM.name,
+            files.FILES.name,
+            upstream.CHAIN.name,
+        }:  # the two-pod job reads no file
             message = f"The two-pod job was not started, as these checks failed: {some_of(blocking)}."
             self._report(network.NETWORK.not_checked(message, "Fix those first."))
         else:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from qlorajob.api import names
+from qlorajob.api.spec import Spec
 from qlorajob.doctor.inquiry import Inquiry, api_path, path
-from qlorajob.doctor.judge import admission, claims, placement, queues, references
+from qlorajob.doctor.judge import admission, claims, placement, queues, references, upstream
 from qlorajob.doctor.judge.claims import ClaimUse
 from qlorajob.doctor.judge.placement import Demand
 from qlorajob.doctor.judge.references import NamedObject
@@ -43,6 +45,21 @@ async def named_objects(
         else:
             answer = await inquiry.metadata(path(version, each.kind, namespace, each.name))
             report(references.reference(each, answer, inquiry.namespace, each in in_file))
+
+
+async def chain(inquiry: Inquiry, job: Object, spec: Spec, in_file: Sequence[Object], report: Reporter) -> set[str]:
+    """Check the jobs that this one starts from, and return the fields that name what they have yet to write."""
+    if not upstream.needs(job, []):
+        return set()
+    listed = await inquiry.listing(path(names.API_VERSION, names.KIND, inquiry.namespace))
+    if isinstance(listed, Refusal) and not listed.is_missing:
+        report(upstream.CHAIN.refused("list the namespace's jobs, to see whether this one waits for another", listed))
+    # The cluster's come last, since applying a job that exists does not run it again.
+    needs = upstream.needs(job, [*in_file, *([] if isinstance(listed, Refusal) else listed)])
+    for need in needs:
+        if result := upstream.writer_of(need, spec):
+            report(result)
+    return {need.field for need in needs if upstream.is_unwritten(need)}
 
 
 async def claim(inquiry: Inquiry, use: ClaimUse, pod: Object, pods: int, is_in_file: bool, report: Reporter) -> Answer:

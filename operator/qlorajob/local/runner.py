@@ -6,7 +6,7 @@ import signal
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from qlorajob.lifecycle.decide import decide
 from qlorajob.lifecycle.model import AbortPod, Action, ExpirePod, Gang, Observed, StartAttempt, StopPod
 from qlorajob.local import machine
 from qlorajob.local.process_pod import SUPERVISOR_FOLDER, ProcessPod
+from qlorajob.planning.chains import Need
 from qlorajob.planning.findings import InvalidJob
 from qlorajob.planning.validation import validate
 from qlorajob.render.launch import Site
@@ -38,11 +39,17 @@ class Runner:
         volumes: Mapping[str, Path],
         on_status: Callable[[Status, Status], None],
         on_output: Callable[[str, str], None],
+        needs: Sequence[Need] = (),
     ) -> None:
         self._manifest, self._volumes, self._on_status, self._on_output = manifest, volumes, on_status, on_output
         self._pods: dict[str, ProcessPod] = {}
+        self._needs = [need for need in needs if need.writers]  # no other job can appear later
         self._interrupts = 0
         self._uid = str(uuid.uuid4())
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self._interrupts > 0
 
     def run(self) -> Status:
         """Run the job until it has finished or is interrupted, and return its last status."""
@@ -63,7 +70,8 @@ class Runner:
                     time.sleep(_TICK_SECONDS)  # the pods are saving a checkpoint, within their grace period
                     continue
                 manifest = self._without_retries() if interrupts else self._manifest
-                decision = decide(manifest, status, Observed(Gang() if pods else None, pods), _NO_CLUSTER, now)
+                observed = Observed(Gang() if pods else None, pods, needs=self._needs)
+                decision = decide(manifest, status, observed, _NO_CLUSTER, now)
                 self._on_status(status, decision.status)
                 status = decision.status
                 if interrupts or (status.finished and decision.wake_after is None):

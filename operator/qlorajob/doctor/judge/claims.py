@@ -1,5 +1,6 @@
 """Finds what a job does with each PersistentVolumeClaim, and judges the claim's state and access modes."""
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 from qlorajob.api.spec import Spec
@@ -23,12 +24,14 @@ class ClaimUse:
     """Those of the written paths that a model is downloaded to."""
 
 
-def uses(spec: Spec) -> list[ClaimUse]:
+def uses(spec: Spec, unwritten: Container[str] = ()) -> list[ClaimUse]:
+    """Return the job's use of each claim. The fields in `unwritten` name what another job has yet to write."""
     found: dict[str, ClaimUse] = {}
     for path, uri in spec.uris().items():
         if uri.scheme == "pvc":
             use = found.setdefault(uri.name, ClaimUse(uri.name))
-            (use.written if path in _WRITTEN_FIELDS else use.read).append(uri.path.strip("/"))
+            if path not in unwritten:
+                (use.written if path in _WRITTEN_FIELDS else use.read).append(uri.path.strip("/"))
             if path == "model.cache":
                 use.caches.append(uri.path.strip("/"))
     for volume in spec.pod.volumes:
