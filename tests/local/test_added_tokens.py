@@ -32,9 +32,9 @@ def tables_of(model):
 def with_first_rows(base):
     """Return the model in which each new token's rows are the mean of its old pieces'."""
     model, tokenizer = plain_peft.model_in(base), transformers.AutoTokenizer.from_pretrained(base)
-    model.resize_token_embeddings(max(len(tables_of(model)[0]), 514))
+    model.resize_token_embeddings(max(len(tables_of(model)[0]), len(tokenizer) + 2))
     for table in tables_of(model):
-        table[IDS] = torch.stack([table[tokenizer.encode(token)].mean(0) for token in TOKENS])
+        table[len(tokenizer) :][:2] = torch.stack([table[tokenizer.encode(token)].mean(0) for token in TOKENS])
     return model
 
 

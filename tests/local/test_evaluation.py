@@ -16,6 +16,7 @@ from tests.support.preferences import recipe
 
 attempt = attempts.attempt
 
+MOST_ANSWER_TOKENS = samples.MOST_ANSWER_TOKENS
 PROMPTS = ["Where is my order?", "Say <end> twice."]
 
 
@@ -168,3 +169,16 @@ def test_the_trackers_get_the_rewards_and_each_sources_loss(attempt, tmp_path):
         ("eval/dataset_mix_0_loss", 2): report["sources"][1]["evalLoss"],
     }
     assert {key: scalars.get(key) for key in expected} == pytest.approx(expected)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("strategy", ["ddp", "zero2", "zero3", "fsdp"])
+def test_two_pods_stop_at_the_same_step_with_the_same_answers(attempt, training, tmp_path, monkeypatch, strategy):
+    monkeypatch.setattr(samples, "MOST_ANSWER_TOKENS", MOST_ANSWER_TOKENS)
+    spec = overfitting(tmp_path, prompts=[*PROMPTS, "Why?"])
+    attempt("train", **spec)
+    status = jobs.run(training(tmp_path / "pods", **spec, distributed={"pods": 2, "strategy": strategy}), tmp_path)
+    found, expected = jobs.report_in(tmp_path / "pods"), jobs.report_in(tmp_path / "out")
+    assert (status["result"]["stoppedEarly"], status["result"]["adapterStep"]) == (True, expected["bestStep"])
+    assert (found["losses"], found["samples"]) == (pytest.approx(expected["losses"], abs=1e-3), expected["samples"])
+    assert found["exportChecks"]["adapterLoss"] == pytest.approx(expected["evalLossAfter"], abs=1e-3)

@@ -119,7 +119,7 @@ def test_two_whole_texts_get_no_template(tmp_path, ends, learnt):
         ({"prompt": "Why?", "chosen": "No", "rejected": "No"}, "are identical, so"),
         ({"prompt": "Why?" * 30, "chosen": "Yes", "rejected": "No"}, "no answer begins within 64 tokens"),
         ({"prompt": "Why?", "chosen": "Yes", "rejected": " "}, "'rejected' has no answer"),
-        ({"prompt": "", "chosen": "Yes it is so", "rejected": "Yes it is not"}, "the prompt is empty"),
+        ({"question": "", "chosen": "Yes it is so", "rejected": "Yes it is not"}, "the prompt is empty"),
         ({"chosen": "The cat", "rejected": "The dog"}, "no column has a prompt"),
         ({"chosen": [ASKED, GOOD], "rejected": [user("How?"), BAD]}, "differ before an answer"),
     ],

@@ -18,6 +18,7 @@ from tests.support.plain_peft import EXACT, edit_config, loss_of, refusal, write
 attempt = attempts.attempt
 ATTENTION = {"target_modules": ["q_proj", "v_proj"]}
 TOKENS = ["Queue:", "Priority:"]
+NEW_ROWS = {"tokens": TOKENS, "trainable_token_indices": [513, 512]}
 
 
 def long(*values, name):
@@ -85,7 +86,7 @@ def assert_continues(attempt, base, adapted, tmp_path):
         long({"target_modules": "all-linear", "exclude_modules": ["o_proj"]}, name="all but one"),
         long({"target_modules": ["embed_tokens", "lm_head", "q_proj"]}, name="LoRA on the tables"),
         long({**ATTENTION, "trainable_token_indices": [300, 1, 40]}, name="rows of old tokens"),
-        long({**ATTENTION, "tokens": TOKENS, "trainable_token_indices": [513, 512]}, name="rows of new tokens"),
+        long({**ATTENTION, **NEW_ROWS}, name="rows of new tokens"),
         long({**ATTENTION, "tokens": TOKENS, "modules_to_save": ["embed_tokens", "lm_head"]}, name="whole tables"),
         long({**ATTENTION, "tokens": TOKENS, "modules_to_save": ["embed_tokens"]}, name="a whole embedding"),
     ],
@@ -101,7 +102,7 @@ def test_the_training_starts_at_plain_pefts_loss_and_its_results_load(attempt, r
     [
         long("Qwen3-MoE", {"target_modules": "all-linear"}, name="PEFT's own choice of experts"),
         long("gpt-oss", {**ATTENTION, "target_parameters": ["1.mlp.experts.down_proj"]}, name="experts by name"),
-        long("Gemma 3", {**ATTENTION, "tokens": TOKENS}, name="multimodal, with its tower"),
+        long("Gemma 3", {**ATTENTION, **NEW_ROWS}, name="multimodal, with its tower"),
     ],
 )
 def test_other_families_continue_too(attempt, tmp_path, family, settings):
@@ -301,6 +302,13 @@ def test_tables_that_were_padded_keep_the_size_that_peft_gives_them(attempt, bas
     setup = attempt(**chained(base, tmp_path / "start", **EXACT))
     assert "576 rows in its embedding or head, where the model has 514" in setup.warnings[0]
     plain_peft.assert_results_have_the_trained_loss(setup, base, tmp_path / "out")
+
+
+def test_added_tokens_whose_rows_were_not_saved_are_warned_of(attempt, base, start):
+    (tokenizer := models.tiny_tokenizer()).add_tokens(TOKENS)
+    tokenizer.save_pretrained(start)
+    (warning,) = attempt("claim", **chained(base, start)).warnings
+    assert "lacks rows of the embedding or the head for 2 of its added tokens, such as Queue:" in warning
 
 
 def test_dora_is_not_sharded(attempt, base, tmp_path):

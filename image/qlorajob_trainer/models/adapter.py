@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
+from peft.utils.transformers_weight_conversion import convert_peft_adapter_state_dict_for_transformers
 from safetensors.torch import load_file
 from transformers import set_seed
 
@@ -99,6 +100,11 @@ def load(model: Any, folder: Path) -> None:
     if missing := get_peft_model_state_dict(model, save_embedding_layers=False).keys() - saved.keys():
         raise Diagnosed(Reason.CHECKPOINT_CORRUPT, f"the checkpoint lacks {min(missing)}")
     set_peft_model_state_dict(model, saved)
+
+
+def as_loaded(tensors: Weights, adapted: Any) -> Weights:
+    """Convert tensors that were saved under an older transformers as PEFT does, which renames layers and fuses some."""
+    return dict(convert_peft_adapter_state_dict_for_transformers(adapted, adapted.active_peft_config, tensors))
 
 
 def require_loadable(skeleton: Any) -> None:

@@ -89,7 +89,8 @@ def _unsupported(fields: dict[str, Any]) -> str | None:
     known = {"peft_type", "init_lora_weights", *_WITHOUT_EFFECT, *AdapterConfig.model_fields}
     for key, value in fields.items():
         if key not in known and value and (key, value) != ("bias", "none"):
-            return f"has {_setting(key, value)} in its {FILE}, which the trainer does not support; {advice}"
+            unless = "unless that key has no effect and can be removed"
+            return f"has {_setting(key, value)} in its {FILE}, which the trainer does not support; {unless}, {advice}"
     return None
 
 

@@ -49,6 +49,7 @@ def read(folder: Path, title: str, config: AdapterConfig, base: ModelInfo, notes
         trained_rows = _trained_rows(adapted, tables, whole, base)
         frozen = _match(_converted(tensors, adapted), adapted, tables, base)
         notes += _other_sizes(tensors, tables, rows, base)
+        notes += _lost_rows(tensors, tables, trained_rows, base)
     except _Misfit as error:
         raise adapter_config.refusal(title, str(error)) from error.__cause__
     made = adapted.active_peft_config
@@ -103,7 +104,7 @@ def _converted(tensors: dict[str, Tensor], adapted: Any) -> dict[str, Tensor]:
     if broken := next((key for key, tensor in tensors.items() if not tensor.isfinite().all()), None):
         raise _Misfit(f"is broken: its {broken.removeprefix(KEY_PREFIX)} is not finite")
     try:
-        return starting_adapter.as_loaded(tensors, adapted)
+        return adapter.as_loaded(tensors, adapted)
     except (ValueError, RuntimeError) as error:
         raise _Misfit(f"has tensors that PEFT cannot convert for this model: {error}") from error
 
@@ -145,6 +146,21 @@ def _other_sizes(tensors: dict[str, Tensor], tables: Tables, rows: int, base: Mo
         "The difference belongs to no token, so the model keeps its own size, and probabilities may differ a little."
     )
     return [f"The starting adapter has {counts}. {effect}"]
+
+
+def _lost_rows(tensors: dict[str, Tensor], tables: Tables, rows: dict[str, list[int]], base: ModelInfo) -> list[str]:
+    """Warn of added tokens whose rows were never saved. PEFT does not notice that a multimodal model was resized."""
+    added = {
+        at for at in base.tokenizer.convert_tokens_to_ids(list(base.own_tokens)) if at >= (base.grown_from or 2**63)
+    }
+    parts = {key: _in_table(key, tables) for key in tensors}
+    sizes = {table: len(tensors[key]) for key, (table, part) in parts.items() if _FROZEN.fullmatch(part)}
+    names = tables.names[:1] if tables.are_tied else tables.names
+    lost = sorted({at for name in names for at in added.difference(rows.get(name, ())) if at >= sizes.get(name, 0)})
+    if not lost:
+        return []
+    tokens = f"{len(lost):,} of its added tokens, such as {base.tokenizer.convert_ids_to_tokens(lost[0])}"
+    return [f"The starting adapter lacks rows of the embedding or the head for {tokens}. Those are learnt afresh."]
 
 
 def _in_table(key: str, tables: Tables) -> tuple[str, str]:

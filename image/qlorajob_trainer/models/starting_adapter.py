@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft.utils.transformers_weight_conversion import convert_peft_adapter_state_dict_for_transformers
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
@@ -51,8 +50,3 @@ def tensors_in(folder: Path, title: str) -> dict[str, Tensor]:
     if not isinstance(tensors, dict) or not all(isinstance(each, Tensor) for each in tensors.values()):
         raise adapter_config.refusal(title, f"has an {path.name} that holds more than named tensors")
     return tensors
-
-
-def as_loaded(tensors: dict[str, Tensor], adapted: Any) -> dict[str, Tensor]:
-    """Convert tensors that were saved under an older transformers as PEFT does, which renames layers and fuses some."""
-    return dict(convert_peft_adapter_state_dict_for_transformers(adapted, adapted.active_peft_config, tensors))

@@ -6,7 +6,7 @@ import torch
 from peft import get_peft_model_state_dict
 from torch import Tensor
 
-from qlorajob_trainer.models import adapter_config, starting_adapter
+from qlorajob_trainer.models import adapter, adapter_config, starting_adapter
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.starting_adapter import KEY_PREFIX, StartingAdapter
 from qlorajob_trainer.models.tables import Tables
@@ -34,7 +34,7 @@ def load(adapted: Any, base: ModelInfo) -> None:
     own, tables = get_peft_model_state_dict(adapted, save_embedding_layers=False), Tables.of(adapted.get_base_model())
     rows: dict[str, list[int]] = adapted.active_peft_config.trainable_token_indices or {}
     if start := base.adapter:
-        saved = starting_adapter.as_loaded(starting_adapter.tensors_in(start.folder, start.title), adapted)
+        saved = adapter.as_loaded(starting_adapter.tensors_in(start.folder, start.title), adapted)
         for key, weight in own.items():
             if key.endswith(DELTA):
                 name = key.removeprefix(KEY_PREFIX).removesuffix(f".{DELTA}")

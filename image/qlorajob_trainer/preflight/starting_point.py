@@ -5,17 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from qlorajob.api.plan import Place, Plan
+from qlorajob_trainer import library_warnings
 from qlorajob_trainer.data.rows import listed
 from qlorajob_trainer.distributed.group import ProcessGroup
-from qlorajob_trainer.models import (
-    adapter_config,
-    adapter_files,
-    adapter_layout,
-    architecture,
-    lineage,
-    starting_weights,
-    vocabulary,
-)
+from qlorajob_trainer.models import adapter_config, adapter_files, architecture, lineage, vocabulary
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.tables import Tables
 from qlorajob_trainer.preflight import adapter_shape
@@ -45,12 +38,18 @@ def fingerprint(plan: Plan, base: ModelInfo) -> dict[str, Any]:
 def load_into(adapted: Any, base: ModelInfo) -> None:
     """Turn a model with a new adapter into the starting point. It must not be sharded yet."""
     if base.adapter or base.new_tokens:
+        from qlorajob_trainer.models import starting_weights
+
         starting_weights.load(adapted, base)
 
 
 def _from_adapter(
     plan: Plan, place: Place, base: ModelInfo, group: ProcessGroup, copy: Path, warnings: list[str]
 ) -> tuple[Plan, ModelInfo]:
+    # This imports PEFT and bitsandbytes, which take seconds, and which a preview needs for nothing else.
+    library_warnings.silence_expected()
+    from qlorajob_trainer.models import adapter_layout
+
     folder = group.share_folder(adapter_files.fetch(place, copy) if group.is_leader else None, copy) or copy
     title = str(place) if place.scheme != "hf" else "@".join(filter(None, (place.name, place.revision)))
     config = adapter_config.parse((folder / adapter_config.FILE).read_bytes(), title)
