@@ -103,3 +103,33 @@ def test_the_editors_schema_takes_the_examples_and_marks_a_misspelling():
         for job in jobs_among(documents(example.read_bytes())):
             validator.validate(job)
     assert not validator.is_valid(manifest(training={"batchsize": 1}))
+
+
+def test_the_largest_recipe_is_within_the_rules_budget_and_cannot_change(api):
+    source = {"uri": "pvc://demo/" + "a" * 1000, "files": [f"{n}" * 100 for n in range(64)], "weight": 1.5}
+    recipe = manifest(
+        "recipe",
+        suspend=True,
+        model={"adapter": "pvc://demo/start", "addTokens": [f"<{n:0>99}>" for n in range(1024)]},
+        dataset={"weight": 2, "mix": [source] * 16, "eval": {"uri": "pvc://demo/test"}},
+        objective={"type": "dpo", "beta": 1},
+        evaluation={"everySteps": 5, "prompts": ["?" * 4096] * 16},
+    )
+
+    def refusal(**spec):
+        return api.apply(merged(recipe, {"spec": spec}), flags=["--server-side"], check=False).stderr
+
+    assert (refusal(), refusal(failurePolicy={"maxRetries": 9})) == ("", "")
+    changes = {"objective": {"beta": 0.5}, "evaluation": None, "dataset": {"mix": [source]}}
+    refused = refusal(**changes)
+    assert [f"spec.{section}: Invalid value" in refused for section in changes] == [True] * 3
+    api.kubectl("delete", "qlj", "recipe")
+
+
+def test_a_job_without_a_recipe_gains_no_field_and_cannot_be_given_one(api):
+    """So a job that was stored before these fields existed can still be updated."""
+    stored = json.loads(api.apply(manifest("plain", suspend=True), flags=["-o", "json"]).stdout)["spec"]
+    fields = {*stored, *stored["model"], *stored["dataset"]}
+    assert not fields & {"objective", "evaluation", "adapter", "addTokens", "mix", "weight", "eval"}
+    assert "under a new name" in api.apply(manifest("plain", objective={"type": "dpo"}), check=False).stderr
+    api.kubectl("delete", "qlj", "plain")

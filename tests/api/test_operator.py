@@ -1,11 +1,13 @@
 """The operator against a real control plane. With no nodes, every pod stays Pending."""
 
+import json
 import re
+import subprocess
 
 import pytest
 
 from tests.support.cluster import eventually
-from tests.support.jobs import manifest
+from tests.support.jobs import QLORAJOB, manifest
 
 CHILDREN = "configmaps,services,jobs,pods"
 
@@ -107,3 +109,56 @@ def test_the_commands_use_the_contexts_namespace_and_explain_a_job(api, tmp_path
     assert re.search(r"Attempt 1 \(.*\): Suspended\nAttempt 2", api.cli("explain", "mine", *there).stdout)
     absent = api.cli("watch", "mine", check=False)
     assert (absent.returncode, absent.stderr) == (2, 'qlorajob: qlorajobs.qlorajob.dev "mine" not found\n')
+
+
+def link(name, after=None, **spec):
+    return manifest(
+        name, model={"adapter": after and f"pvc://demo/{after}"}, output={"uri": f"pvc://demo/{name}"}, **spec
+    )
+
+
+def once(api, name, **fields):
+    return eventually(lambda: (status := api.status(name)).items() >= fields.items() and status, 30, 0.1)
+
+
+def finish(api, name, **status):
+    """No pod runs here, so a suspended job is given its final status."""
+    once(api, name, phase="Suspended")
+    api.kubectl("patch", "qlj", name, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
+
+
+def test_a_job_waits_without_pods_outlasts_a_deletion_and_starts_when_the_other_succeeds(api):
+    api.apply(link("second", "first/adapter"), link("first", suspend=True))
+    assert "the job first" in once(api, "second", phase="Pending", reason="WaitingForAdapter")["message"]
+    api.kubectl("delete", "qlj", "first")
+    eventually(lambda: "was deleted" in api.status("second")["message"], 30, 0.1)
+    assert not api.children("configmaps,services,jobs,pods", "second")
+    api.apply(link("first", suspend=True))
+    eventually(lambda: "is suspended" in api.status("second")["message"], 30, 0.1)
+    finish(api, "first", phase="Succeeded")
+    assert "waitingFor" not in once(api, "second", attempt=1)
+    api.kubectl("delete", "qlj", "first", "second")
+
+
+@pytest.mark.long
+def test_submit_applies_and_watches_in_the_chains_order_and_a_failure_goes_down_it(api, tmp_path):
+    (file := tmp_path / "jobs.yaml").write_text(
+        "\n---\n".join(map(json.dumps, [link("next", "early"), link("early", suspend=True)]))
+    )
+    command = [api.state / "run", QLORAJOB, "submit", file, "--watch"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as submit:
+        try:
+            assert [submit.stdout.readline() for _ in range(2)] == [
+                "qlorajob/early applied\n",
+                "qlorajob/next applied\n",
+            ]
+            once(api, "next", reason="WaitingForAdapter")
+            finish(
+                api, "early", phase="Failed", failure={"reason": "DiskFull", "message": "It is full.", "fix": "Free."}
+            )
+            early, next = submit.communicate(timeout=30)[0].split("== next ==")
+        finally:
+            submit.kill()
+    assert (submit.returncode, "Reason:   DiskFull" in early, "Reason:   UpstreamFailed" in next) == (1, True, True)
+    assert "The job early has failed with DiskFull" in next
+    api.kubectl("delete", "qlj", "early", "next")
