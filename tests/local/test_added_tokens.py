@@ -43,7 +43,7 @@ def with_first_rows(base):
     [
         pytest.param({}, [], id="untied"),
         pytest.param({"tie_word_embeddings": True}, [], id="tied"),
-        pytest.param({"vocab_size": 520}, ["lm_head"], id="spare rows and a whole head"),
+        long({"vocab_size": 520}, ["lm_head"], name="spare rows and a whole head"),
         long({"vocab_size": 513, "tie_word_embeddings": True}, [], name="one spare row"),
         long({}, BOTH, name="whole tables"),
         long({"tie_word_embeddings": True}, BOTH, name="tied, whole tables"),
@@ -143,7 +143,7 @@ def test_what_cannot_work_is_refused_before_the_weights_are_read(attempt, tmp_pa
 
 
 def test_an_encoder_decoder_model_is_refused(attempt, tiny_t5):
-    assert "encoder-decoder" in refusal(attempt, **adding(tiny_t5))
+    assert "encoder-decoder" in refusal(attempt, **adding(tiny_t5, lora={"modulesToSave": ["shared", "lm_head"]}))
 
 
 @pytest.mark.long

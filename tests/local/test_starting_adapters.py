@@ -1,6 +1,7 @@
 """A training starts from exactly the model that plain PEFT makes of `spec.model.adapter`, or refuses it by name."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -81,8 +82,8 @@ def assert_continues(attempt, base, adapted, tmp_path):
             },
             id="a pattern, ranks by layer, rsLoRA and a .bin",
         ),
-        pytest.param({**ATTENTION, "layers_to_transform": [0], "use_dora": True}, id="one block with DoRA"),
         pytest.param({**ATTENTION, "tokens": TOKENS}, id="frozen tables after a resize"),
+        long({**ATTENTION, "layers_to_transform": [0], "use_dora": True}, name="one block with DoRA"),
         long({"target_modules": "all-linear", "exclude_modules": ["o_proj"]}, name="all but one"),
         long({"target_modules": ["embed_tokens", "lm_head", "q_proj"]}, name="LoRA on the tables"),
         long({**ATTENTION, "trainable_token_indices": [300, 1, 40]}, name="rows of old tokens"),
@@ -297,10 +298,16 @@ def test_another_model_shows_in_its_layers_tokens_or_tables(attempt, base, tiny_
 
 
 @pytest.mark.long
-def test_tables_that_were_padded_keep_the_size_that_peft_gives_them(attempt, base, tmp_path):
-    write_adapter(base, tmp_path / "start", TOKENS, 576, modules_to_save=["embed_tokens", "lm_head"], **ATTENTION)
+@pytest.mark.parametrize("whole", [None, ["embed_tokens", "lm_head"]], ids=["frozen", "trained"])
+@pytest.mark.parametrize(("before", "after"), [(512, 576), (520, 514)], ids=["padded", "shortened"])
+def test_rows_that_belong_to_no_token_do_not_change_the_models_size(attempt, tmp_path, before, after, whole):
+    base = plain_peft.write_base(tmp_path / "base", vocab_size=before)
+    adapted = write_adapter(base, tmp_path / "start", TOKENS, after, modules_to_save=whole, **ATTENTION)
     setup = attempt(**chained(base, tmp_path / "start", **EXACT))
-    assert "576 rows in its embedding or head, where the model has 514" in setup.warnings[0]
+    assert f"{after} rows in its embedding or head, where the model has {max(before, 514)}" in setup.warnings[0]
+    # Each row of a random model has about the same share of the probability.
+    loss = loss_of(adapted, setup.data.held_out).expected + math.log(max(before, 514) / after)
+    assert jobs.report_in(tmp_path / "out")["evalLossBefore"] == pytest.approx(loss, abs=0.03)
     plain_peft.assert_results_have_the_trained_loss(setup, base, tmp_path / "out")
 
 

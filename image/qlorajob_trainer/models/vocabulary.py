@@ -87,6 +87,8 @@ def _with_rows_for(base: ModelInfo, ids: list[int], field: str) -> ModelInfo:
     """Grow the embedding and the head, unless they have spare rows for these tokens."""
     if not ids:
         return base
+    if base.config.is_encoder_decoder:
+        raise Diagnosed(Reason.INVALID_SPEC, f"{field}: the trainer cannot add tokens to an encoder-decoder model")
     before, rows = architecture.skeleton(base), max(ids) + 1
     tables = (before.get_input_embeddings(), before.get_output_embeddings())
     if not (isinstance(tables[0], torch.nn.Embedding) and type(tables[1]) is torch.nn.Linear):
