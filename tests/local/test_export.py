@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import bitsandbytes as bnb
 import peft
 import pytest
 import torch
@@ -18,6 +19,12 @@ from tests.support import in_process, jobs, models
 SMALL = {"vocab_size": 512, "num_hidden_layers": 1, "num_attention_heads": 2, "hidden_size": 64}
 TIED = transformers.LlamaConfig(**SMALL, intermediate_size=64, tie_word_embeddings=True)
 NF4 = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
+
+
+@pytest.fixture(autouse=True)
+def plain_four_bits(monkeypatch):
+    """On a CPU with AVX512-BF16, bitsandbytes would run the models that the merges are held against in bf16."""
+    monkeypatch.setattr(bnb.nn.modules, "has_avx512bf16", lambda: False)
 
 
 @pytest.mark.parametrize("into", ["original", "dequantized"])
@@ -68,7 +75,7 @@ def coarse_model(tmp_path_factory):
 @pytest.fixture(scope="module")
 def merging(training, coarse_model):
     def make(folder, **spec):
-        job = training(folder, model={"uri": f"file://{coarse_model}"}, training={"epochs": 12, "learningRate": 0.03})
+        job = training(folder, model={"uri": f"file://{coarse_model}"}, training={"epochs": 16, "learningRate": 0.015})
         return jobs.merged(job, {"spec": jobs.merged({"output": {"merge": True}}, spec)})
 
     return make
