@@ -12,15 +12,18 @@ import numpy as np
 import torch
 
 from qlorajob.api.plan import Plan
+from qlorajob.api.spec import ObjectiveType
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import plans
-from qlorajob_trainer.data import examples, preparation
+from qlorajob_trainer.data import examples, preparation, review
+from qlorajob_trainer.data.example_files import SourceSummary
 from qlorajob_trainer.data.masks import Example
-from qlorajob_trainer.data.order import Order
+from qlorajob_trainer.data.order import MixedOrder, Order
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.models import base_model
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.bucket_model import BucketModel
+from qlorajob_trainer.objectives.choice import objective_for
 from qlorajob_trainer.preflight import starting_point
 from qlorajob_trainer.preflight.encoding import encoder_for
 
@@ -34,24 +37,43 @@ def show(plan: Plan, count: int) -> None:
         alone, general = ProcessGroup(0, 1, torch.device("cpu")), list[str]()
         plan, base = starting_point.settle(plan, _inspect(plan), alone, Path(scratch), general)
         training, encoder = plan.training, encoder_for(plan, base)
-        preparation.prepare(plan.source, plan.dataset, encoder, Path(scratch, "data"))
-        data = examples.load(Path(scratch, "data"), plan.dataset.eval_fraction, training.seed)
+        folder, objective = Path(scratch, "data"), objective_for(plan.objective, base.config.is_encoder_decoder)
+        preparation.prepare(plan.source, plan.dataset, encoder, folder, plan.other_sources, plan.objective.type)
+        data = examples.load(folder, plan.dataset.eval_fraction, training.seed)
+        summary, order = data.summary, data.order(training.batch_size, training.seed)
         print("The model learns what is between \u00ab and \u00bb.")
-        for index in range(min(count, len(data.train))):
-            example = data.train[index]
-            print(f"\n--- {len(example.tokens)} tokens, {example.supervised_count} supervised", end="")
-            print(*(f", an image of {width} by {height}" for width, height in (i.size for i in example.images)), sep="")
-            print(_highlighted(example, base.tokenizer).rstrip("\n"))
-        lengths = np.concatenate([data.train.lengths, data.held_out.lengths])
-        summary, order = data.summary, Order(len(data.train), training.batch_size, training.seed)
+        for number, source in enumerate(summary.sources):
+            part = data.held_out if source.is_held_out else data.train
+            if summary.sources[1:]:
+                print(f"\n=== spec.{source.field}: {_described(source, number, order)}")
+            for example in itertools.islice(part.where(part.sources == number), count):
+                _show_example(objective.scored(example), plan.objective.type, base.tokenizer)
+        lengths = np.concatenate([part.sequence_lengths.max(1, initial=0) for part in (data.train, data.held_out)])
         print(f"\nTokens in an example (at most {encoder.max_length})\n{_histogram(lengths)}")
         print(f"median {np.median(lengths):g}, 95% within {np.percentile(lengths, 95):.0f}, longest {lengths.max()}\n")
         print(f"{summary.rows_read} rows: {summary.rows_truncated} truncated, {summary.rows_skipped} skipped,", end=" ")
         print(f"{data.rows_held_out} held out. {order.total_steps(training.epochs, training.max_steps)} steps.")
         if len(lengths) > summary.rows_read - summary.rows_skipped:
             print(f"They make {len(lengths)} examples, as the template rewrites a turn once another follows it.")
-        warnings = (warning.translate(_ESCAPES | {ord("\n"): " "}) for warning in summary.warnings)
+        warnings = (
+            warning.translate(_ESCAPES | {ord("\n"): " "}) for warning in (*general, *review.warnings(plan, data))
+        )
         sys.stdout.writelines(f"Warning: {warning}\n" for warning in warnings)
+
+
+def _described(source: SourceSummary, number: int, order: Order) -> str:
+    if source.is_held_out or not isinstance(order, MixedOrder):
+        return f"{source.rows_read} rows{', all held out' * source.is_held_out}"
+    return f"{source.rows_read} rows, which give {order.quotas[number] / order.count:.1%} of the examples"
+
+
+def _show_example(example: Example, objective: ObjectiveType, tokenizer: Any) -> None:
+    label = "desirable: " if example.is_desirable else "undesirable: "
+    titles = ["chosen: ", "rejected: "] if example.rejected else [label if objective == "kto" else ""]
+    for title, each in zip(titles, example.sequences, strict=True):
+        print(f"\n--- {title}{len(each.tokens)} tokens, {each.supervised_count} supervised", end="")
+        print(*(f", an image of {width} by {height}" for width, height in (i.size for i in each.images)), sep="")
+        print(_highlighted(each, tokenizer).rstrip("\n"))
 
 
 def _inspect(plan: Plan) -> ModelInfo:

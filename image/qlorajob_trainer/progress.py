@@ -4,24 +4,45 @@ import dataclasses
 import statistics
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from qlorajob.api.base import Model
-from qlorajob.api.report import Choices, Report
+from qlorajob.api.report import Choices, EvaluationResult, Report
+from qlorajob.api.spec import Evaluation
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.messages import SavesOnStop
 from qlorajob_supervisor.protocol.records import ProgressRecord
 
 _REPORT_EVERY_SECONDS = 1.0
+_METRICS = ("rewardAccuracy", "rewardMargin")
 
 
 class History(Model, frozen=False):
     """The training so far, across attempts."""
 
     eval_loss_before: float | None = None
+    source_losses_before: dict[str, float] = {}
+    answers_before: list[str] = []
     losses: list[float] = []
+    metrics: dict[str, list[float]] = {}
+    evaluations: list[EvaluationResult] = []
     tokens: int = 0
     seconds: float = 0.0
+
+    @property
+    def best(self) -> EvaluationResult | None:
+        """The first of the evaluations with the lowest loss."""
+        return min(self.evaluations, key=lambda each: each.loss, default=None)
+
+    def kept(self, settings: Evaluation) -> EvaluationResult | None:
+        """Return the evaluation of the adapter that a finished training saves."""
+        return self.best if settings.keeps_best or not self.evaluations else self.evaluations[-1]
+
+    def is_out_of(self, patience: int | None) -> bool:
+        """Say whether this many evaluations have followed the best one."""
+        best = self.best
+        return bool(best and patience and sum(each.step > best.step for each in self.evaluations) >= patience)
 
 
 class ProgressMeter:
@@ -38,18 +59,29 @@ class ProgressMeter:
         channel.send(SavesOnStop())
         self._report(total_steps=self._total_steps, from_step=self.steps_done, checkpoint_step=self.steps_done)
 
-    def add_step(self, loss: float, tokens: int, straggler: tuple[int, float] | None = None) -> None:
+    def add_step(
+        self, loss: float, tokens: int, straggler: tuple[int, float] | None = None, rewards: Sequence[float] = ()
+    ) -> None:
         rank, slowdown = straggler or (None, None)
         with self._lock:
             self._record = dataclasses.replace(self._record, straggler_rank=rank, straggler_slowdown=slowdown)
             began_at, self._stepped_at = self._stepped_at, time.monotonic()
             self.history.losses.append(loss)
+            for name, value in zip(_METRICS, rewards, strict=False):
+                self.history.metrics.setdefault(name, []).append(value)
             self.history.tokens += tokens
             self.history.seconds += self._stepped_at - began_at
             self._tokens += tokens
             self._speeds.append(tokens / (self._stepped_at - began_at))
             if self._stepped_at - self._reported_at >= _REPORT_EVERY_SECONDS:
                 self._report()
+
+    def add_evaluation(self, result: EvaluationResult) -> None:
+        """Report an evaluation. Its time counts towards the time left, and not towards the next step's speed."""
+        with self._lock:
+            self.history.evaluations.append(result)
+            self._stepped_at = time.monotonic()
+            self._report()
 
     def restart_checkpoint_clock(self) -> None:
         self._saved_at = time.monotonic()
@@ -61,8 +93,9 @@ class ProgressMeter:
 
     def report_finished(self, report: Report) -> None:
         """Report the whole training's figures. An attempt that only exports has made no step of its own."""
-        steps, loss, speed = len(report.losses), round(report.losses[-1], 4), round(report.tokens_per_second)
-        channel.send(dataclasses.replace(self._record, step=steps, loss=loss, tokens_per_second=speed))
+        speed = round(report.tokens_per_second)
+        figures = _latest_figures(History.model_validate(report.to_wire()))
+        channel.send(dataclasses.replace(self._record, step=len(report.losses), tokens_per_second=speed, **figures))
 
     @property
     def steps_done(self) -> int:
@@ -82,10 +115,19 @@ class ProgressMeter:
         self._record = dataclasses.replace(
             self._record,
             step=self.steps_done,
-            loss=round(self.history.losses[-1], 4) if self.history.losses else None,
             tokens_per_second=round(self._tokens / seconds) if made else None,
             eta_seconds=round((self._total_steps - self.steps_done) * seconds / made) if made else None,
+            **_latest_figures(self.history),
             **changes,
         )
         self._reported_at = time.monotonic()
         channel.send(dataclasses.replace(self._record, made_at=made_at))
+
+
+def _latest_figures(history: History) -> dict[str, Any]:
+    """Return the fields of a progress record that follow from the history."""
+    accuracies, margins = (history.metrics.get(name, []) for name in _METRICS)
+    held_out, best = [each.loss for each in history.evaluations], history.best
+    series = {"loss": history.losses, "reward_accuracy": accuracies, "reward_margin": margins, "eval_loss": held_out}
+    figures = {name: round(values[-1], 4) for name, values in series.items() if values}
+    return figures | ({"best_eval_loss": round(best.loss, 4), "best_step": best.step} if best else {})

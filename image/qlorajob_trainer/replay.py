@@ -26,10 +26,8 @@ _NOT_WORTH_A_REPLAY = (MemoryError, torch.OutOfMemoryError, dist.DistError, Diag
 class RowTracer:
     """Follows one rank's work. A crash leaves no time to explain, so each pass is announced before it runs."""
 
-    def __init__(
-        self, model: ParallelModel, group: ProcessGroup, summed_loss: Callable[[Tensor, MicroBatch], Tensor]
-    ) -> None:
-        self._model, self._group, self._summed_loss = model, group, summed_loss
+    def __init__(self, model: ParallelModel, group: ProcessGroup) -> None:
+        self._model, self._group = model, group
         self._position = Position("training")
         self._results: list[tuple[list[Example], Tensor]] = []
 
@@ -37,7 +35,9 @@ class RowTracer:
         self._position = Position(phase, step)
         channel.send(self._position)
 
-    def forget_passes(self) -> None:
+    def begin_passes(self, summed_loss: Callable[[Tensor, MicroBatch], Tensor]) -> None:
+        """Forget the passes so far. A replay of those to come computes this loss."""
+        self._summed_loss = summed_loss
         self._results.clear()
 
     @contextlib.contextmanager
@@ -90,7 +90,8 @@ class RowTracer:
     def _with_a_nan(self) -> list[Example]:
         if not (examples := self._examples()):
             return []
-        parts = torch.cat([each for _, each in self._results]).split([each.supervised_count for each in examples])
+        counts = [sum(each.supervised_count for each in example.sequences) for example in examples]
+        parts = torch.cat([each for _, each in self._results]).split(counts)
         return [example for example, part in zip(examples, parts, strict=True) if not part.isfinite().all()]
 
     def _raises(self, example: Example, kind: type[Exception]) -> bool:

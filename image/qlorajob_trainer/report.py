@@ -1,13 +1,14 @@
 """Gathers a finished training's `report.json` from all ranks."""
 
 import resource
+from collections.abc import Iterator
 
 import torch
 
-from qlorajob.api.report import Choices, ExportChecks, LayerCounts, Report
+from qlorajob.api.report import Choices, EvaluationResult, ExportChecks, LayerCounts, Report, Sample, SourceResult
 from qlorajob_trainer.models.quantized_model import QuantizedModel
 from qlorajob_trainer.preflight.setup import Setup
-from qlorajob_trainer.progress import ProgressMeter
+from qlorajob_trainer.progress import History, ProgressMeter
 
 
 def build(
@@ -16,16 +17,23 @@ def build(
     counts: LayerCounts,
     choices: Choices,
     meter: ProgressMeter,
-    eval_loss: float | None,
+    answers: list[str],
     checks: ExportChecks,
 ) -> Report:
     plan, group, history = setup.plan, setup.group, meter.history
+    summary, kept, best = setup.data.summary, history.kept(plan.evaluation), history.best
+    samples = zip(plan.evaluation.prompts or (), history.answers_before, answers, strict=True)
+    setup.warn(*_warnings(setup, history, kept))
     return Report(
         **dict(choices),
         **dict(counts),
-        **setup.data.summary.model_dump(include={"rows_read", "rows_truncated", "rows_skipped"}),
+        rows_read=summary.rows_read,
+        rows_truncated=summary.rows_truncated,
+        rows_skipped=summary.rows_skipped,
         model=setup.base.title,
         model_revision=setup.base.revision,
+        starting_adapter=setup.base.adapter_title,
+        objective=plan.objective.type,
         world_size=group.world_size,
         strategy=plan.strategy,
         shard_ranks=plan.shard_ranks,
@@ -33,7 +41,12 @@ def build(
         precision=setup.precision.name,
         bits=loaded.loader.settings.bits,
         eval_loss_before=history.eval_loss_before,
-        eval_loss_after=eval_loss,
+        eval_loss_after=kept.loss if kept else None,
+        eval_reward_accuracy=kept.reward_accuracy if kept else None,
+        eval_reward_margin=kept.reward_margin if kept else None,
+        best_step=best.step if best else None,
+        adapter_step=kept.step if kept else meter.steps_done,
+        stopped_early=meter.steps_done < setup.total_steps or None,
         tokens_per_second=round(history.tokens / history.seconds, 1),
         median_tokens_per_second=meter.median_speed,
         peak_memory_bytes=max(group.gather(_peak_memory_bytes(group.device))),
@@ -42,8 +55,35 @@ def build(
         warnings=setup.warnings,
         export_checks=checks,
         versions=setup.versions,
+        sources=list(_sources(setup, history, kept)),
+        samples=[Sample(prompt=prompt, before=before, after=after) for prompt, before, after in samples],
+        evaluations=history.evaluations,
+        metrics=history.metrics,
         losses=history.losses,
     )
+
+
+def _sources(setup: Setup, history: History, kept: EvaluationResult | None) -> Iterator[SourceResult]:
+    data = setup.data
+    times = setup.order.times_drawn(len(history.losses), len(data.train))
+    for number, source in enumerate(data.summary.sources):
+        own = times * (data.train.sources == number)
+        yield SourceResult(
+            field=source.field,
+            uri=source.uri,
+            rows=source.rows_read,
+            rows_held_out=data.rows_held_out_by_source[number],
+            examples=int(own.sum()),
+            tokens=int(own @ data.train.lengths),
+            eval_loss_before=history.source_losses_before.get(source.field),
+            eval_loss=kept.source_losses.get(source.field) if kept else None,
+        )
+
+
+def _warnings(setup: Setup, history: History, kept: EvaluationResult | None) -> Iterator[str]:
+    before = history.eval_loss_before
+    if setup.plan.evaluation.every_steps and kept and before is not None and kept.loss > before:
+        yield f"The saved adapter's held-out loss is {kept.loss:.4f}, worse than the {before:.4f} at the start."
 
 
 def _peak_memory_bytes(device: torch.device) -> int:

@@ -1,5 +1,6 @@
 """Loads the model, and fits its fast paths, micro-batches and activation checkpointing to this rank's device."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,10 @@ class ModelRunner(torch.nn.Module):
             loaded.model, plan, base, trained_rows.choose(setup, loaded.model, checkpointer.token_rows())
         )
         starting_point.load_into(self.model, base)
+        if plan.objective.type != "sft":
+            _without_own_dropout(self.model)
+        self.starting_weights = checkpointer.weights_it_replaces(self.model) if setup.data.has_reference else None
+        """The reference policy's adapter, if a checkpoint has taken its place."""
         self.resumed, self.history = checkpointer.load_into(self.model)
         if plan.strategy == "fsdp":
             loaded.fill_by_block((sharder := Sharder(plan, setup.group)).shard)
@@ -50,7 +55,7 @@ class ModelRunner(torch.nn.Module):
             setup.group.log(f"leaving out tensors that the model has no place for: {listed(unused, 3)}")
         setup.warn(*census.warnings(loaded, plan.lora))
         self.config = base.config.get_text_config()  # accelerate derives ZeRO-3's "auto" settings from it
-        trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.budget.longest, setup.processor)
+        trial = Trial(self.model, setup.precision, setup.data.train.tokens, setup.data.longest_scored, setup.processor)
         selection = FastPathSelection(trial, setup.group)
         selection.choose(plan.device == "cuda", bool(plan.training.compile), plan.strategy == "zero3")
         self.may_skip_weights = _may_skip_weights(setup, self.model, trial)
@@ -72,17 +77,20 @@ class ModelRunner(torch.nn.Module):
 
     def micro_batches(self, examples: Sequence[Example]) -> list[MicroBatch]:
         """Return this rank's micro-batches of the examples, which are the same on all ranks."""
-        own = self._splitter.split([len(example.tokens) for example in examples])[self._setup.group.rank]
-        return [self.collate([examples[index] for index in indexes]) for indexes in own]
+        lengths = [[len(each.tokens) for each in example.sequences] for example in examples]
+        return [
+            dataclasses.replace(self.collate([examples[index] for index in indexes]), indexes=indexes)
+            for indexes in self._splitter.split(lengths)[self._setup.group.rank]
+        ]
 
     def collate(self, examples: Sequence[Example]) -> MicroBatch:
         return self._pass.collate(examples)
 
-    def forward(self, *, batch: MicroBatch) -> torch.Tensor:
-        """Return the log-probabilities of the micro-batch's supervised tokens."""
-        tokens = self._splitter.size_of(batch.lengths)
-        self._checkpointing.layers = self._sizes.layers_to_checkpoint(tokens, max(batch.lengths))
-        return self._pass.log_probs(batch)
+    def forward(self, *, batch: MicroBatch, likeliest: bool = False) -> torch.Tensor:
+        """Return the log-probabilities of the micro-batch's supervised tokens, or the likeliest tokens for them."""
+        tokens, sequences = self._splitter.size_of(batch.lengths), self._setup.plan.objective.sequences
+        self._checkpointing.layers = self._sizes.layers_to_checkpoint(tokens, sequences * max(batch.lengths))
+        return self._pass.likeliest(batch) if likeliest else self._pass.log_probs(batch)
 
     def undo_fast_paths(self) -> None:
         """Free what they hold, such as the layers that are kept dequantised."""
@@ -100,6 +108,16 @@ class ModelRunner(torch.nn.Module):
 
         fused = [*linear4bit.fused_layers(self), *(outer for outer, _ in experts.layers(self))]
         return ZeroModel(self, optimizer, plan, precision, blocks.of(self.model), fused)
+
+
+def _without_own_dropout(adapted: Any) -> None:
+    """Turn the base model's dropout off. A margin is a small difference of two sums, which its noise would drown."""
+    for name, module in adapted.named_modules():
+        if isinstance(module, torch.nn.Dropout) and "lora_dropout" not in name:
+            module.p = 0.0
+        for setting in ("dropout", "attention_dropout"):  # attention keeps its own as a number
+            if isinstance(vars(module).get(setting), float):
+                setattr(module, setting, 0.0)
 
 
 def _may_skip_weights(setup: Setup, adapted: Any, trial: Trial) -> bool:

@@ -14,7 +14,7 @@ from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.evaluation import reference, scoring
 from qlorajob_trainer.evaluation.scoring import Scorer
 from qlorajob_trainer.models import adapter
-from tests.support import attempts, in_process, jobs, models, preferences
+from tests.support import attempts, in_process, jobs, models, pictures, preferences
 from tests.support.preferences import recipe
 
 attempt = attempts.attempt
@@ -101,8 +101,10 @@ def test_a_pairs_prompt_is_computed_once_and_gives_each_answer_its_own_gradient(
 @pytest.fixture
 def scored(monkeypatch):
     """How many examples each chunk of the reference has had."""
-    counts, compute = [], reference.Reference._compute
-    monkeypatch.setattr(reference.Reference, "_compute", lambda *given: (counts.append(compute(*given)), counts[-1])[1])
+    counts, compute = [], reference.ReferenceLogProbs._compute
+    monkeypatch.setattr(
+        reference.ReferenceLogProbs, "_compute", lambda *given: (counts.append(compute(*given)), counts[-1])[1]
+    )
     return counts
 
 
@@ -177,3 +179,22 @@ def test_lopsided_labels_are_warned_of(attempt, tmp_path, labels, words):
     dataset = {"uri": preferences.write(tmp_path / "rows.jsonl", rows), "evalFraction": 0.0}
     (warning,) = attempt("claim", objective={"type": "kto"}, dataset=dataset).warnings
     assert words in warning
+
+
+@pytest.mark.parametrize(
+    "objective", ["dpo", *(pytest.param(each, marks=pytest.mark.long) for each in ("kto", "orpo"))]
+)
+def test_both_answers_see_the_rows_image(attempt, tmp_path, objective):
+    """Each answer is right for one colour and wrong for the other, so only the image tells them apart."""
+    rows = []
+    for number in range(24):
+        right, wrong = ("red", "blue")[:: 1 if number % 2 else -1]
+        (tmp_path / f"{number}.png").write_bytes(pictures.picture(right, number))
+        labelled = {"completion": right if number % 4 < 2 else wrong, "label": number % 4 < 2}
+        answers = labelled if objective == "kto" else {"chosen": right, "rejected": wrong}
+        rows.append({"prompt": pictures.QUESTION, "images": [f"{number}.png"], **answers})
+    model = {"uri": f"file://{pictures.write_model('Qwen2.5-VL', tmp_path / 'model')}"}
+    dataset = {"uri": preferences.write(tmp_path / "rows.jsonl", rows), "evalFraction": 0.3}
+    training = {"epochs": None, "maxSteps": 12, "batchSize": 6, "learningRate": 0.003}
+    attempt("train", model=model, dataset=dataset, objective={"type": objective}, training=training)
+    assert jobs.report_in(tmp_path / "out")["evalRewardAccuracy"] == 1

@@ -91,18 +91,18 @@ def test_a_future_field_or_value_raises_the_version_by_itself():
         bits: Literal[4, 8, 16] = 4
 
     class FuturePlan(Plan):
-        objective: str = "sft"
+        curriculum: str = "none"
         quantization: FutureQuantization
 
     assert json.loads(FuturePlan.model_validate(PLAN).to_json()) == PLAN
-    plan = FuturePlan.model_validate(merged(PLAN, {"curriculum": "dpo", "quantization": {"bits": 16}}))
+    plan = FuturePlan.model_validate(merged(PLAN, {"curriculum": "easy", "quantization": {"bits": 16}}))
     assert (json.loads(plan.to_json())["version"], plan.newer_fields()) == (2, ["quantization.bits", "curriculum"])
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"curriculum": {"type": "dpo"}}, "these settings or their values: curriculum"),
+        ({"curriculum": {"type": "easy"}}, "these settings or their values: curriculum"),
         ({"lora": {"init": "pissa"}, "owner": {"team": "a"}}, "these settings or their values: lora.init, owner.team"),
         ({"copies": [{"scheme": "hf", "tag": "a"}] * 2}, "these settings or their values: copies.tag"),
         ({"source": {"s3": {"role": "a"}}}, "these settings or their values: source.s3.role"),

@@ -37,8 +37,10 @@ class Coverage:
             warnings.add(warning := "every answer is marked as not to be learnt, so the row is skipped.")
             self._excluded[warning] += 1
         else:
-            why = content.blank or (
-                f"no answer begins within {self._limit}" if encoded.truncated else "no token is left to learn"
+            why = (
+                content.blank
+                or encoded.flaw
+                or (f"no answer begins within {self._limit}" if encoded.truncated else "no token is left to learn")
             )
             warnings.add(warning := f"{why}, so the row is skipped.")
             self._skipped[warning] += 1

@@ -1,10 +1,11 @@
 """Turns a row's conversation or text into examples, in the way that suits the model."""
 
+import copy
 import dataclasses
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,6 +41,8 @@ class Encoded:
     examples: list[Example] = field(default_factory=list)
     stops: set[str] = field(default_factory=set)
     truncated: bool = False
+    flaw: str | None = None
+    """Why a preference row has no example, though each of its answers has one."""
 
 
 class Encoder:
@@ -57,12 +60,18 @@ class Encoder:
         """`stop_tokens` are those of the model's generation config. Only a model that can see has a `processor`."""
         self.tokenizer, self.max_length, self.allow, self.processor = tokenizer, max_length, allow, processor
         self.control = ControlTokens(tokenizer, is_encoder_decoder)
-        self._is_encoder_decoder, self._template_args = is_encoder_decoder, template_args or {}
+        self.is_encoder_decoder, self._template_args = is_encoder_decoder, template_args or {}
         self._end = tokenizer.eos_token or ""
         self._stops = {name for name, at in self.control.ids.items() if at in stop_tokens or name == self._end}
         is_shared = tokenizer.unk_token in (tokenizer.eos_token, tokenizer.bos_token, tokenizer.pad_token)
         self._unknown = None if is_shared else tokenizer.unk_token_id
         self._templates: dict[tuple[bool, str | None], ChatTemplate] = {}
+
+    def allowing(self, allow: Collection[Allowance]) -> Self:
+        """Return the same encoder for a source with other allowances."""
+        other = copy.copy(self)
+        other.allow = allow
+        return other
 
     def unread_template_args(self) -> list[str]:
         words = set(re.findall(r"\w+", str(self.tokenizer.chat_template or "")))
@@ -71,7 +80,7 @@ class Encoder:
     def encode(self, content: Content) -> Encoded:
         """Encode a row, and add to its remarks what the user must know of that."""
         try:
-            encoded = self._seq2seq(content) if self._is_encoder_decoder else self._causal(content)
+            encoded = self._seq2seq(content) if self.is_encoder_decoder else self._causal(content)
         except RecursionError:
             raise invalid(f"{content.location}: {TOO_DEEP}") from None
         except TEMPLATE_ERRORS as error:
@@ -137,7 +146,8 @@ class Encoder:
         """Make the transcript of a plain text, or of a request and its answer that no template is applied to."""
         prompt, end = "", self._end
         if content.text is not None:
-            answer, is_templated = content.text, self.control.is_templated(content.text)
+            prompt, answer = content.text[: content.learnt_from], content.text[content.learnt_from :]
+            is_templated = self.control.is_templated(content.text)
         elif self.tokenizer.chat_template:
             (prompt, answer), is_templated = (message["content"] for message in content.messages), True
             stop = self._template(content).ending.stop
@@ -149,7 +159,8 @@ class Encoder:
         if not is_templated:
             prompt, answer = self._quoted([prompt, answer], content)
         text = prompt + answer + end
-        return Transcript(text, [(len(prompt), len(text))] * bool(answer.strip()), {end})
+        # One text of a pair may be the other's beginning. Then its answer is to stop there.
+        return Transcript(text, [(len(prompt), len(text))] * bool(answer.strip() or content.learnt_from), {end})
 
     def _within_reach(self, chat: list[Message]) -> list[Message]:
         """Leave out the messages of a long chat that surely begin past the limit. A template may drop reasoning."""

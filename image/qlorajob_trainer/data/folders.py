@@ -3,7 +3,7 @@
 import fnmatch
 import re
 
-from qlorajob.api.locations import Dataset
+from qlorajob.api.locations import DataSource
 from qlorajob_trainer.data import files, splits
 from qlorajob_trainer.data.rows import CHOOSE_YOURSELF, invalid, listed
 
@@ -17,7 +17,7 @@ NOT_DATA = re.compile(
 _SELDOM_DATA = re.compile(r"(^|/)_|(^|/)(dataset_infos?|dataset_dict|state|readme|license)\.\w+$", re.IGNORECASE)
 
 
-def choose(names: list[str], dataset: Dataset, place: str, warnings: list[str]) -> list[str]:
+def choose(names: list[str], dataset: DataSource, place: str, warnings: list[str]) -> list[str]:
     """Return the files to read, in an order that does not depend on the file system."""
     names = sorted(name for name in names if not NOT_DATA.search(name))
     chosen = _matching(names, dataset.files, place) if dataset.files else _of_split(names, dataset.split, place)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from qlorajob.api.locations import Dataset
+from qlorajob.api.locations import DataSource
 from qlorajob_trainer.data import image_rows, messages, metadata
 from qlorajob_trainer.data.images import FoundImage
 from qlorajob_trainer.data.messages import Message
@@ -21,6 +21,9 @@ _NEEDED_COLUMNS = {
     "promptCompletion": ("prompt", "completion"),
     "text": ("text",),
 }
+ARE_PAIRS = "it has a chosen and a rejected answer, so it is a preference pair: set spec.objective.type to dpo or orpo"
+# Other tools' names for the columns of a pair.
+_ALIASES = {"chosen": "chosen_response", "rejected": "rejected_response"}
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,18 @@ class Content:
     remarks: Remarks = field(default_factory=Remarks)
     images: list[FoundImage] = field(default_factory=list)
     """Each has a mark in the messages, in this order."""
+    learnt_from: int = 0
+    """Where in `text` the prompt ends."""
+    rejected: "Content | None" = None
+    """In a preference pair, the same with the worse answer."""
+    is_desirable: bool = True
 
 
 class RowParser:
     """Parses the rows of one file. Unless the spec names the format, the first row decides it."""
 
     def __init__(
-        self, dataset: Dataset, find_image: Callable[[image_rows.Reference, str], FoundImage] | None = None
+        self, dataset: DataSource, find_image: Callable[[image_rows.Reference, str], FoundImage] | None = None
     ) -> None:
         """`find_image` takes a row's reference and its location. Without it, a row with an image is refused."""
         self._find_image = find_image
@@ -59,37 +67,63 @@ class RowParser:
         """The columns of the current row that hold something, and that nothing has read yet."""
 
     def has_columns(self, columns: Iterable[str]) -> bool:
-        return self._matching_format(list(columns)) is not None
+        """Say whether these are the columns of any objective's rows. Those of another one get an error that says so."""
+        names = list(columns)
+        return self._matching_format(names) is not None or self._has_pair(names)
 
     def parse(self, row: Row) -> Content:
         row = dataclasses.replace(row, takes_images=True) if self._find_image else row
-        self._format = self._format or self._matching_format(list(row.values)) or self._requested_format(row)
         filled = ((metadata.folded(key), value) for key, value in row.values.items())
         self._unread = {k: value for k, value in filled if k not in self._ignored and not metadata.is_empty(value)}
         try:
-            content = self._plain_text(row) if self._format == "text" else self._conversation(row)
+            content = self._content(row)
         except RecursionError:
             raise row.error(TOO_DEEP) from None
         metadata.note_unused(row, self._unread)
         return content
+
+    def _content(self, row: Row) -> Content:
+        self._settle_format(row)
+        if self._format == "text":
+            return self._plain_text(row)
+        turns = self._turns(row)
+        if self._has_pair(self._unread) and (not turns or turns[-1]["role"] != "assistant"):
+            raise row.error(ARE_PAIRS)
+        if label := metadata.take_bad_label(self._unread):
+            advice = f"To learn such answers all the same, add {label} to spec.dataset.ignore"
+            row.warn(
+                f"{label!r} is false, which marks a bad answer, so the row is skipped. {advice}. "
+                "To learn to avoid them, set spec.objective.type to kto."
+            )
+        content = self._conversation(row, turns)
+        return dataclasses.replace(content, is_excluded=content.is_excluded or bool(label))
+
+    def _settle_format(self, row: Row) -> None:
+        self._format = self._format or self._matching_format(list(row.values)) or self._requested_format(row)
+
+    def _has_pair(self, columns: Iterable[str]) -> bool:
+        return all(self._key(columns, column) for column in _ALIASES)
+
+    @property
+    def _needed(self) -> tuple[str, ...]:
+        return _NEEDED_COLUMNS[self._format]
+
+    @property
+    def _reads_tools(self) -> bool:
+        return self._format in ("chat", "sharegpt") or "tools" in self._names
 
     def _plain_text(self, row: Row) -> Content:
         text = self._text(row, "text")
         blank = None if text.strip() else f"the column {self._name('text')!r} is empty"
         return Content(row.location, text=text, blank=blank, is_excluded=self._is_excluded(row), remarks=row.remarks)
 
-    def _conversation(self, row: Row) -> Content:
-        turns = self._turns(row)
+    def _conversation(self, row: Row, turns: list[Message]) -> Content:
         is_pair = self._format == "promptCompletion" and isinstance(self._value(row, "prompt"), str)
         if turns and turns[0]["role"] != "system" and (system := self._text(row, "system")):
             turns.insert(0, {"role": "system", "content": system})
-        is_chat = self._format in ("chat", "sharegpt") or "tools" in self._names
-        tools = messages.parse_tools(row, self._value(row, "tools")) if is_chat else []
+        tools = messages.parse_tools(row, self._value(row, "tools")) if self._reads_tools else []
         images = self._images(row, turns)
-        if label := metadata.take_bad_label(self._unread):
-            advice = f"To learn such answers all the same, add {label} to spec.dataset.ignore."
-            row.warn(f"{label!r} is false, which marks a bad answer, so the row is skipped. {advice}")
-        is_excluded = self._is_excluded(row) or bool(label)
+        is_excluded = self._is_excluded(row)
         self._forget_repeats(turns)
         is_pair &= len(turns) == 2 and not images
         return Content(row.location, turns, tools, None, is_pair, self._blank(turns), is_excluded, row.remarks, images)
@@ -109,13 +143,16 @@ class RowParser:
 
     def _turns(self, row: Row) -> list[Message]:
         if self._format in ("chat", "sharegpt"):
-            return messages.parse(row, self._value(row, _NEEDED_COLUMNS[self._format][0]), self._ignored)
+            return messages.parse(row, self._value(row, self._needed[0]), self._ignored)
         if self._format == "alpaca":
-            request = "\n\n".join(filter(str.strip, (self._text(row, "instruction"), self._text(row, "input"))))
-            last = [{"role": "user", "content": request}, {"role": "assistant", "content": self._text(row, "output")}]
+            last = [self._instruction(row), {"role": "assistant", "content": self._text(row, "output")}]
         else:
             last = [*self._as_messages(row, "prompt", "user"), *self._as_messages(row, "completion", "assistant")]
         return [*self._history(row), *last]
+
+    def _instruction(self, row: Row) -> Message:
+        parts = self._text(row, "instruction"), self._text(row, "input")
+        return {"role": "user", "content": "\n\n".join(filter(str.strip, parts))}
 
     def _history(self, row: Row) -> list[Message]:
         """Read earlier turns, as LLaMA-Factory's pairs or as messages. Any other `history` is left unread."""
@@ -151,7 +188,7 @@ class RowParser:
                 del self._unread[name]
 
     def _blank(self, turns: list[Message]) -> str | None:
-        columns = [repr(self._name(column)) for column in _NEEDED_COLUMNS[self._format]]
+        columns = [repr(self._name(column)) for column in self._needed]
         if not turns:
             return f"the column {columns[0]} is empty"
         if any(turn["role"] == "user" and not turn["content"].strip() for turn in turns):
@@ -165,10 +202,12 @@ class RowParser:
         return next(fits, None)
 
     def _requested_format(self, row: Row) -> str:
+        if self._has_pair(row.values) and not self._names.keys() & {"completion", "output", "messages", "text"}:
+            raise row.error(ARE_PAIRS)
         if len(self._candidates) < len(_NEEDED_COLUMNS):
             return self._candidates[0]  # reading the row will name the column that is missing
         known = ", or ".join(" and ".join(needed) for needed in _NEEDED_COLUMNS.values())
-        raise row.error(f"its columns are {_outline(row)}, not {known}; name yours in spec.dataset.columns")
+        raise row.error(f"its columns are {outline(row)}, not {known}; name yours in spec.dataset.columns")
 
     def _name(self, column: str) -> str:
         return self._names.get(column, column)
@@ -176,14 +215,15 @@ class RowParser:
     def _key(self, columns: Iterable[str], column: str) -> str | None:
         """Find the file's own spelling of a column's name, which may differ in case and in outer spaces."""
         name = self._name(column)
-        alike = (key for key in columns if metadata.folded(key) == metadata.folded(name))
+        spellings = (metadata.folded(name), _ALIASES.get(name))
+        alike = (key for spelling in spellings for key in columns if metadata.folded(key) == spelling)
         return name if name in columns else next(alike, None)
 
     def _value(self, row: Row, column: str) -> Any:
         key = self._key(row.values, column)
-        if key is None and column in _NEEDED_COLUMNS[self._format]:
-            raise row.error(f"it has no column {self._name(column)!r}, only {_outline(row)}")
-        if key is None or (metadata.folded(key) in self._ignored and column not in _NEEDED_COLUMNS[self._format]):
+        if key is None and column in self._needed:
+            raise row.error(f"it has no column {self._name(column)!r}, only {outline(row)}")
+        if key is None or (metadata.folded(key) in self._ignored and column not in self._needed):
             return None
         self._unread.pop(metadata.folded(key), None)
         return row.values[key]
@@ -192,6 +232,6 @@ class RowParser:
         return messages.as_text(row, self._value(row, column), self._name(column))
 
 
-def _outline(row: Row) -> str:
+def outline(row: Row) -> str:
     names = ", ".join(repr(name[:40]) for name in list(row.values)[:12]) or "none"
     return names if len(row.values) != 1 else f"{names} (holding {str(*row.values.values())[:20]!r})"

@@ -7,7 +7,7 @@ import re
 
 from fsspec.utils import glob_translate
 
-from qlorajob.api.locations import Dataset
+from qlorajob.api.locations import DataSource
 from qlorajob_trainer.data import files, folders, splits
 from qlorajob_trainer.data.cards import CardConfig
 from qlorajob_trainer.data.rows import CHOOSE_YOURSELF, invalid, listed
@@ -58,7 +58,7 @@ def of_config(names: list[str], config: CardConfig, split: str | None, place: st
     return chosen
 
 
-def of_repository(names: list[str], dataset: Dataset, place: str, warnings: list[str]) -> list[str]:
+def of_repository(names: list[str], dataset: DataSource, place: str, warnings: list[str]) -> list[str]:
     """Return the files of a split of a dataset on the hub whose card has no configs."""
     # The library would take images or a licence for the dataset, if they outnumbered the files of rows.
     names = [name for name in names if not folders.NOT_DATA.search(name)]

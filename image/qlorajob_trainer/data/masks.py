@@ -26,6 +26,24 @@ class Example:
     """Those images, once the example has been stored."""
     location: str = ""
     """Its row's file and line, once it has been stored."""
+    rejected: "Example | None" = None
+    """In a pair, the same prompt with the worse answer. The fields above are then the chosen answer's."""
+    is_desirable: bool = True
+    mismatched: "Example | None" = None
+    """Under KTO, the same prompt with another example's answer."""
+    reference: tuple[float, ...] = ()
+    """The reference policy's log-probabilities of its answer, and of the rejected or the mismatched one."""
+    learnt_prompt: int = 0
+    """How many of the supervised tokens are the prompt's, which only ORPO learns."""
+
+    @property
+    def sequences(self) -> tuple["Example", ...]:
+        """What a pass computes for it."""
+        return (self, self.rejected) if self.rejected else (self,)
+
+    @property
+    def answer_start(self) -> int:
+        return int(self.supervised.argmax())
 
     @property
     def supervised_count(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from qlorajob_trainer.data.rows import Row
 
 _SWITCHES = ("weight", "loss_weight", "loss", "train", "training", "train_on_turn", "trainable")
-_LABELS = ("label", "kto_tag")
+LABELS = ("label", "kto_tag")
 _SPELLED = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _MEDIA = re.compile(r"(image|img|video|audio)s?(_(url|path|file|bytes)s?)?")
 # These describe a row, and nobody expects a model to see them.
@@ -28,7 +28,7 @@ def is_empty(value: Any) -> bool:
 
 def take_switches(row: Row, values: dict[str, Any]) -> str | None:
     """Remove the keys that switch learning on or off, and return the name of one that says off."""
-    numbers = {name: _as_number(values[name]) for name in _SWITCHES if name in values}
+    numbers = {name: as_number(values[name]) for name in _SWITCHES if name in values}
     for name, number in numbers.items():
         if number is not None:
             del values[name]
@@ -39,7 +39,7 @@ def take_switches(row: Row, values: dict[str, Any]) -> str | None:
 
 def take_bad_label(values: dict[str, Any]) -> str | None:
     """Remove KTO's label, and return its name if it is false. A number is left, since 0 may name a class."""
-    for name in _LABELS:
+    for name in LABELS:
         if (label := folded(str(values.get(name)))) in ("true", "false"):
             del values[name]
             if label == "false":
@@ -66,7 +66,7 @@ def note_unused(row: Row, values: dict[str, Any]) -> None:
     )
 
 
-def _as_number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
     try:
         return _SPELLED[word] if (word := folded(str(value))) in _SPELLED else float(word)
     except ValueError:

@@ -10,26 +10,32 @@ from dataclasses import dataclass
 # Padding beyond this many tokens costs more than a further pass, which dequantises the model again.
 _MOST_PADDING = 512
 
+Lengths = Sequence[int] | Sequence[Sequence[int]]
+"""Each example's length, or the lengths of its sequences, which stay together."""
+
 
 @dataclass(frozen=True)
 class BatchSplitter:
     world_size: int
     max_tokens: int
-    """The token budget of a micro-batch, with its padding. No example is longer."""
+    """The token budget of a micro-batch, with its padding. An example that is longer gets a pass of its own."""
     max_examples: int
     packed: bool
     short_rope_length: int | None = None
     """Under LongRoPE a longer example changes the rotary frequencies of its pass, so it never joins shorter ones."""
 
-    def split(self, lengths: Sequence[int]) -> list[list[list[int]]]:
+    def split(self, lengths: Lengths) -> list[list[list[int]]]:
         """Return each rank's micro-batches, as indexes into `lengths`.
 
         All ranks get equally many, since they meet in collectives, so some may be empty. Every rank can work this out
         alone.
         """
-        longest_first = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
-        room = math.ceil(len(lengths) / self.world_size / self.max_examples) * self.max_examples
-        by_rank = [self._fill(share, lengths) for share in _deal(longest_first, lengths, self.world_size, room)]
+        each = _by_example(lengths)
+        sizes = [*map(self.size_of, each)]
+        is_long = [max(own) > (self.short_rope_length or 0) for own in each]
+        longest_first = sorted(range(len(sizes)), key=lambda index: (is_long[index], sizes[index]), reverse=True)
+        room = math.ceil(len(sizes) / self.world_size / self.max_examples) * self.max_examples
+        by_rank = [self._fill(share, sizes, is_long) for share in _deal(longest_first, sizes, self.world_size, room)]
         passes = max(map(len, by_rank))
         return [batches + [[]] * (passes - len(batches)) for batches in by_rank]
 
@@ -37,12 +43,12 @@ class BatchSplitter:
         """Count a micro-batch's tokens as the budget does."""
         return sum(lengths) if self.packed else len(lengths) * max(lengths)
 
-    def largest_micro_batch(self, lengths: Sequence[int]) -> int:
-        batches = filter(None, itertools.chain.from_iterable(self.split(lengths)))
-        return max(self.size_of([lengths[index] for index in batch]) for batch in batches)
+    def largest_micro_batch(self, lengths: Lengths) -> int:
+        batches, each = filter(None, itertools.chain.from_iterable(self.split(lengths))), _by_example(lengths)
+        return max(self.size_of([length for index in batch for length in each[index]]) for batch in batches)
 
-    def _fill(self, share: list[int], lengths: Sequence[int]) -> list[list[int]]:
-        kinds = itertools.groupby(share, lambda index: lengths[index] > (self.short_rope_length or 0))
+    def _fill(self, share: list[int], lengths: Sequence[int], is_long: Sequence[bool]) -> list[list[int]]:
+        kinds = itertools.groupby(share, is_long.__getitem__)
         fill = self._pack if self.packed else self._pad
         return [batch for _, alike in kinds for batch in fill(list(alike), lengths)]
 
@@ -63,11 +69,15 @@ class BatchSplitter:
         width = padding = rows = 0
         for index in share:
             padding += width - lengths[index]
-            if not batches or padding > _MOST_PADDING or len(batches[-1]) == rows:
+            if not batches or padding > _MOST_PADDING or len(batches[-1]) >= rows:
                 batches.append([])
                 width, padding, rows = lengths[index], 0, min(self.max_examples, self.max_tokens // lengths[index])
             batches[-1].append(index)
         return batches
+
+
+def _by_example(lengths: Lengths) -> list[Sequence[int]]:
+    return [each if isinstance(each, Sequence) else [each] for each in lengths]
 
 
 def _deal(longest_first: list[int], lengths: Sequence[int], count: int, room: int) -> list[list[int]]:

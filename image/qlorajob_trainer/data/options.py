@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, field_validator
 
-from qlorajob.api.locations import Dataset
+from qlorajob.api.locations import DataSource
 from qlorajob_trainer.data.cards import CardConfig
 from qlorajob_trainer.data.rows import CHOOSE_YOURSELF, invalid
 
@@ -70,7 +70,7 @@ class ReadOptions(BaseModel):
         return name
 
 
-def of(config: CardConfig | None, dataset: Dataset, place: str) -> ReadOptions:
+def of(config: CardConfig | None, dataset: DataSource, place: str) -> ReadOptions:
     """Return a config's options, with the spec's own encoding. Refuse an option that would not be followed."""
     given = (config.options if config else {}) | ({"encoding": dataset.encoding} if dataset.encoding else {})
     if name := next((name for name in _UNSUPPORTED if given.get(name, False) is not False), None):

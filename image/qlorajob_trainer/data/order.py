@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,4 +38,53 @@ class Order:
         """Return the indexes of a step's examples. Steps count from 0, and an epoch's last one may be short."""
         epoch, within = divmod(step, self.steps_per_epoch)
         start = within * self.batch_size
-        return [int(index) for index in _shuffled(self.count, self.seed, 1 + epoch)[start : start + self.batch_size]]
+        return [int(index) for index in self._epoch(epoch)[start : start + self.batch_size]]
+
+    def times_drawn(self, steps: int, examples: int) -> NDArray[np.int64]:
+        """Count how often each of the data's examples is in the first steps."""
+        epochs, within = divmod(steps, self.steps_per_epoch)
+        times = np.bincount(self._epoch(epochs)[: within * self.batch_size], minlength=examples)
+        return sum((np.bincount(self._epoch(epoch), minlength=examples) for epoch in range(epochs)), times)
+
+    def _epoch(self, epoch: int) -> NDArray[np.int64]:
+        return _shuffled(self.count, self.seed, 1 + epoch)
+
+
+@dataclass(frozen=True)
+class MixedOrder(Order):
+    """An order over several sources, whose examples lie one source after the other."""
+
+    sizes: tuple[int, ...]
+    quotas: tuple[int, ...]
+    """How many examples of an epoch each source gives."""
+
+    def _epoch(self, epoch: int) -> NDArray[np.int64]:
+        return _interleaved(self, epoch)
+
+
+def of(sizes: Sequence[int], weights: Sequence[float | None], batch_size: int, seed: int) -> Order:
+    """Return the order over sources with these numbers of examples. An epoch has as many as they have together."""
+    if len(sizes) == 1:
+        return Order(sizes[0], batch_size, seed)
+    shares = [weight or size for weight, size in zip(weights, sizes, strict=True)]
+    quotas = tuple(max(1, round(sum(sizes) * share / sum(shares))) for share in shares)
+    return MixedOrder(sum(quotas), batch_size, seed, tuple(sizes), quotas)
+
+
+def predecessors(count: int, seed: int) -> NDArray[np.int64]:
+    """Return the example that comes before each in the first epoch. The last one comes before the first."""
+    shuffled = _shuffled(count, seed, 1)
+    return np.roll(shuffled, 1)[np.argsort(shuffled)]
+
+
+@functools.lru_cache(maxsize=2)
+def _interleaved(order: MixedOrder, epoch: int) -> NDArray[np.int64]:
+    """Spread each source evenly over the epoch. A source repeats no example before it has given all the others."""
+    indexes, places = [], []
+    for source, (size, quota) in enumerate(zip(order.sizes, order.quotas, strict=True)):
+        first, skipped = divmod(epoch * quota, size)
+        rounds = range(first, first + math.ceil((skipped + quota) / size))
+        drawn = np.concatenate([np.random.RandomState([order.seed, source, at, 1]).permutation(size) for at in rounds])
+        indexes.append(sum(order.sizes[:source]) + drawn[skipped : skipped + quota])
+        places.append((np.arange(quota) + 0.5) / quota)
+    return np.concatenate(indexes)[np.argsort(np.concatenate(places), kind="stable")]

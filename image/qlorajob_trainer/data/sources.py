@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from qlorajob.api.locations import Dataset
+from qlorajob.api.locations import DataSource
 from qlorajob.api.plan import Place
 from qlorajob.api.reasons import Reason
 from qlorajob.api.uri import BUCKET_SCHEMES
@@ -41,7 +41,7 @@ class DataFiles:
             yield self.get(name), name or PurePosixPath(str(self.place)).name
 
 
-def fetch(place: Place, dataset: Dataset, scratch: Path, warnings: list[str]) -> DataFiles:
+def fetch(place: Place, dataset: DataSource, scratch: Path, warnings: list[str]) -> DataFiles:
     """Choose a dataset's files: by the spec's own patterns, or else by its card, or else by their names."""
     sizes, get = _listing(place, scratch)
     if not sizes:
@@ -64,7 +64,7 @@ def commit_of(place: Place, revision: str | None) -> str | None:
 
 
 def _choose(
-    names: list[str], place: Place, dataset: Dataset, config: CardConfig | None, warnings: list[str]
+    names: list[str], place: Place, dataset: DataSource, config: CardConfig | None, warnings: list[str]
 ) -> list[str]:
     if "" in names:
         return [""]

@@ -84,6 +84,10 @@ class FsdpModel(ParallelModel):
         torch.nn.utils.clip_grads_with_norm_(self._shards.values(), max_norm, torch.tensor(norm))
         return norm
 
+    def assign(self, weights: dict[str, Tensor]) -> None:
+        for name, weight in self.weights.items():
+            self._shards[weight].data.copy_(_shard_of(weights[name], weight))
+
     def state(self) -> TrainingState:
         """Gather the state a tensor at a time. Only the leader saves it, so the others keep no moments."""
         moments: dict[str, dict[str, Any]] = {}

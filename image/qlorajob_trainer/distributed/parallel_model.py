@@ -63,6 +63,11 @@ class ParallelModel(ABC):
         if (scaler := self.accelerator.scaler) and state.loss_scale:
             scaler.load_state_dict(scaler.state_dict() | {"scale": state.loss_scale})
 
+    def assign(self, weights: dict[str, torch.Tensor]) -> None:
+        """Have the passes compute with these whole weights. Before a further step, `restore` must follow."""
+        for name, weight in self.weights.items():
+            weight.data.copy_(weights[name])
+
     @abstractmethod
     def state(self) -> TrainingState: ...
 

@@ -49,6 +49,14 @@ class ZeroModel(ParallelModel):
             if not plan.shards_weights:
                 utils.lazy_init_hp_params_optimizer_state(zero.bit16_groups[number], shard, zero.optimizer.state)
 
+    def assign(self, weights: dict[str, torch.Tensor]) -> None:
+        if not self.is_sharded:
+            return super().assign(weights)
+        self.module.empty_partition_cache()  # small weights stay gathered, and would keep their values
+        for name, weight in self.weights.items():
+            weight.ds_tensor.data.copy_(_shard_of(weights[name], weight))
+        return None
+
     def state(self) -> TrainingState:
         gather, step = utils.safe_get_full_optimizer_state, self._adam_states[0]["step"]
         return TrainingState(
@@ -77,11 +85,15 @@ def _assign(weight: Any, value: torch.Tensor, moment: str | None) -> None:
     """Set this rank's shard of a weight in fp32, or of one of its moments, from the whole value."""
     if hasattr(weight, "ds_tensor"):
         # ZeRO-3's own way to set a whole value fails where the ranks do not divide it evenly.
-        size = weight.ds_tensor.numel()
-        padded = torch.nn.functional.pad(value.flatten(), (0, size * dist.get_world_size() - value.numel()))
-        utils.safe_set_local_optimizer_state(weight, padded.split(size)[dist.get_rank()], moment)
+        utils.safe_set_local_optimizer_state(weight, _shard_of(value, weight), moment)
     else:
         utils.safe_set_full_optimizer_state(weight, value, moment)
+
+
+def _shard_of(whole: torch.Tensor, weight: Any) -> torch.Tensor:
+    size = weight.ds_tensor.numel()
+    padded = torch.nn.functional.pad(whole.flatten(), (0, size * dist.get_world_size() - whole.numel()))
+    return padded.split(size)[dist.get_rank()]
 
 
 def _config(plan: Plan, blocks: Modules) -> dict[str, Any]:

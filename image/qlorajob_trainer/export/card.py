@@ -20,7 +20,8 @@ _TAGS = ["lora", "qlora", "qlorajob"]
 def write(plan: Plan, report: Report, folder: Path) -> None:
     """Write both files into an adapter's folder. They may be published, so they name no bucket, host or path."""
     base_model = None if plan.model_is_folder else plan.model
-    dataset = plan.source.name if plan.source.scheme == "hf" else None
+    on_the_hub = list(dict.fromkeys(place.name for place, _ in plan.sources() if place.scheme == "hf"))
+    dataset = on_the_hub if on_the_hub[1:] else next(iter(on_the_hub), None)
     metadata = ModelCardData(library_name="peft", base_model=base_model, datasets=dataset, tags=_TAGS)
     before, after = report.eval_loss_before, report.eval_loss_after
     facts = {
@@ -33,11 +34,25 @@ def write(plan: Plan, report: Report, folder: Path) -> None:
         "Chat template arguments": json.dumps(plan.chat_template_args or {}, ensure_ascii=False),
         "Held-out loss": "not measured" if before is None else f"{before:.4f} before, {after:.4f} after",
     }
+    facts |= _of_the_recipe(plan, report)
     table = "\n".join(f"| {key} | <code>{html.escape(fact).translate(_MARKUP)}</code> |" for key, fact in facts.items())
     introduction = f"# {plan.owner.name}\n\nFine-tuned with {'LoRA' if report.bits == 16 else 'QLoRA'} by qlorajob."
     body = f"{introduction}\n\n| | |\n|---|---|\n{table}\n\n![The loss at each step]({PLOT_FILE})\n"
     ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{body}").save(folder / CARD_FILE)
     (folder / PLOT_FILE).write_text(_plot(report.losses), encoding="utf-8")
+
+
+def _of_the_recipe(plan: Plan, report: Report) -> dict[str, str]:
+    facts = {}
+    if plan.adapter:
+        facts["Starting adapter"] = plan.adapter.name if plan.adapter.scheme == "hf" else "one that is not on the hub"
+    if plan.objective.type != "sft":
+        facts["Objective"] = json.dumps(plan.objective.to_wire())
+    if report.eval_reward_accuracy is not None:
+        facts["Held-out reward accuracy"] = f"{report.eval_reward_accuracy:.1%}"
+    if report.adapter_step not in (None, len(report.losses)):
+        facts["Saved step"] = f"{report.adapter_step}, which had the lowest held-out loss"
+    return facts
 
 
 def as_merged(card: str) -> str:

@@ -32,7 +32,7 @@ def sample_of(data: Data) -> list[Example]:
     """Choose the examples, evenly from the held-out ones or, if there are none, from those that were trained on."""
     examples = data.held_out if len(data.held_out) else data.train
     count = max(1, min(len(examples), _MOST_EXAMPLES, int(_MOST_TOKENS / examples.lengths.mean())))
-    return [examples[number * len(examples) // count] for number in range(count)]
+    return [dataclasses.replace(examples[number * len(examples) // count], rejected=None) for number in range(count)]
 
 
 def begun(data: Data, sample: list[Example], trained_loss: float | None = None) -> ExportChecks:

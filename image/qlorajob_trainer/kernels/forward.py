@@ -43,12 +43,17 @@ class ForwardPass:
             return self.model(**batch.inputs, **pixels, use_cache=False).logits
 
     def log_probs(self, batch: MicroBatch) -> torch.Tensor:
-        head = self.model.get_output_embeddings()
         if self.chunked_head:
-            return self.chunked_head.log_probs(head, batch, lambda: self.run_model(batch))
-        if self.logits == "supervised":
-            with head.register_forward_pre_hook(lambda _, inputs: supervised_rows(inputs[0], batch)[None]):
-                logits = self.run_model(batch)[0]
-        else:
-            logits = supervised_rows(self.run_model(batch), batch)
-        return -torch.nn.functional.cross_entropy(logits.float(), batch.targets, reduction="none")
+            return self.chunked_head.log_probs(self.model.get_output_embeddings(), batch, lambda: self.run_model(batch))
+        return -torch.nn.functional.cross_entropy(self._logits(batch).float(), batch.targets, reduction="none")
+
+    def likeliest(self, batch: MicroBatch) -> torch.Tensor:
+        """Return the likeliest token in the place of each target."""
+        return self._logits(batch).argmax(-1)
+
+    def _logits(self, batch: MicroBatch) -> torch.Tensor:
+        if self.logits == "all":
+            return supervised_rows(self.run_model(batch), batch)
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, inputs: supervised_rows(inputs[0], batch)[None]):
+            return self.run_model(batch)[0]

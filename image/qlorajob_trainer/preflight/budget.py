@@ -44,9 +44,11 @@ class MemoryBudget:
         held = plan.model_copy(update={"quantization": loading.settings_of(plan, base)})
         self._available = min(group.gather(_available_bytes(group)))
         self.short_rope_length = short_rope_length(base.config.get_text_config().to_dict())
-        lengths, steps = data.train.lengths, min(order.steps_per_epoch, _SAMPLED_EXAMPLES // order.batch_size + 1)
+        lengths = data.train.sequence_lengths
+        steps = min(order.steps_per_epoch, _SAMPLED_EXAMPLES // order.batch_size + 1)
         self._first_steps = [lengths[order.examples_of(step)].tolist() for step in range(steps)]
-        self.longest = int(max(lengths.max(), data.held_out.lengths.max(initial=0)))
+        self.longest = data.longest_sequence * plan.objective.sequences
+        """The tokens of the largest example, with the padding that a pair may need."""
         self._work: memory.Workload | None = None
         self.fewest_pods: int | None = None
         try:

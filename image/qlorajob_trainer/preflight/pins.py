@@ -1,17 +1,18 @@
-"""Keeps an output on the commits that its model and its dataset had on the hub when the training began."""
+"""Keeps an output on the commits that its model, its adapter and its data had on the hub when the training began."""
 
 import contextlib
 import functools
 import re
 from collections.abc import Callable
+from pathlib import Path
 
-from huggingface_hub import errors
+from huggingface_hub import errors, hf_hub_download
 from huggingface_hub.utils import httpx
 
 from qlorajob.api.base import Model
 from qlorajob.api.plan import Place, Plan
 from qlorajob_trainer.data import sources
-from qlorajob_trainer.models import base_model
+from qlorajob_trainer.models import adapter, base_model
 from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import REPORT_FILE, RESULTS, OutputWriter
@@ -19,6 +20,7 @@ from qlorajob_trainer.storage.store import Store
 
 FILE = "commits.json"
 _DEFAULT_REVISION = "main"
+_ADAPTER = "model.adapter"
 
 
 class Pin(Model):
@@ -35,30 +37,45 @@ class Pins(Model):
     """The uid of the job that wrote it."""
     model: Pin | None = None
     dataset: Pin | None = None
+    others: dict[str, Pin] = {}
+    """The pins of the starting adapter and of the further sources, by their fields."""
 
-    def source_of(self, plan: Plan) -> Place:
-        """Return the dataset's place at its pinned commit."""
-        return plan.source.model_copy(update={"revision": self.dataset.commit}) if self.dataset else plan.source
+    def applied(self, plan: Plan) -> Plan:
+        """Return the plan with its sources and its adapter at their pinned commits."""
+        pins = self.others | {"dataset": self.dataset}
+
+        def pinned(field: str, place: Place) -> Place:
+            return place.model_copy(update={"revision": pin.commit}) if (pin := pins.get(field)) else place
+
+        source, *others = (pinned(place.field, place) for place, _ in plan.sources())
+        adapter = plan.adapter and pinned(_ADAPTER, plan.adapter)
+        return plan.model_copy(update={"source": source, "other_sources": others, "adapter": adapter})
 
 
 def settle(plan: Plan, store: Store, warnings: list[str]) -> Pins:
     """Choose this attempt's commits. A pin holds for as long as the spec names the same repository and revision."""
-    earlier, model, dataset = _earlier(plan, store), None, None
+    earlier, model = _earlier(plan, store), None
     if not plan.model_is_folder:
         find = functools.partial(_model_commit, plan)
         revision = plan.model_revision or _DEFAULT_REVISION
         commit = _kept(earlier.model, plan.model, revision, find, warnings) or base_model.resolve_commit(plan)
         model = Pin(repository=plan.model, revision=revision, commit=commit or "")
-    if (place := plan.source).scheme == "hf":
-        find = functools.partial(sources.commit_of, place)
+    pins, before = {}, earlier.others | {"dataset": earlier.dataset}
+    for field, place in _on_the_hub(plan).items():
+        find = functools.partial(_adapter_commit if field == _ADAPTER else sources.commit_of, place)
         revision = place.revision or _DEFAULT_REVISION
-        if commit := _kept(earlier.dataset, place.name, revision, find, warnings) or find(revision):
-            dataset = Pin(repository=place.name, revision=revision, commit=commit)
-    return Pins(job=plan.owner.uid, model=model, dataset=dataset)
+        if commit := _kept(before.get(field), place.name, revision, find, warnings) or find(revision):
+            pins[field] = Pin(repository=place.name, revision=revision, commit=commit)
+    return Pins(job=plan.owner.uid, model=model, dataset=pins.pop("dataset", None), others=pins)
+
+
+def _on_the_hub(plan: Plan) -> dict[str, Place]:
+    places = {place.field: place for place, _ in plan.sources()} | ({_ADAPTER: plan.adapter} if plan.adapter else {})
+    return {field: place for field, place in places.items() if place.scheme == "hf"}
 
 
 def record(pins: Pins, output: OutputWriter) -> None:
-    if pins.model or pins.dataset:
+    if pins.model or pins.dataset or pins.others:
         output.commit_file(FILE, documents.encode(pins))
     elif FILE in output.store.children(""):
         output.store.remove(FILE)
@@ -66,7 +83,7 @@ def record(pins: Pins, output: OutputWriter) -> None:
 
 def _earlier(plan: Plan, store: Store) -> Pins:
     """Return the pins that bind this job. Those of another job that saved nothing do not, as a push may mend it."""
-    if plan.model_is_folder and plan.source.scheme != "hf":
+    if plan.model_is_folder and not _on_the_hub(plan):
         return Pins()
     has_results = bool({*RESULTS, "checkpoints", REPORT_FILE} & set(store.children("")))
     if pins := documents.read(store, FILE, Pins):
@@ -91,6 +108,14 @@ def _kept(
             )
             warnings.append(f"{moved}, which it began with. To use the new one, train into a new output.")
     return pin.commit
+
+
+def _adapter_commit(place: Place, revision: str) -> str | None:
+    """Return None for an adapter that is not there. Fetching it says why."""
+    try:
+        return Path(hf_hub_download(place.name, adapter.CONFIG_FILE, revision=revision)).parent.name
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.EntryNotFoundError):
+        return None
 
 
 def _model_commit(plan: Plan, revision: str) -> str | None:

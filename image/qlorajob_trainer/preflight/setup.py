@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qlorajob.api.plan import Place, Plan
+from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob.sizing import fitting
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import WarningsRecord
-from qlorajob_trainer.data import examples, preparation
+from qlorajob_trainer.data import examples, preparation, review
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.data.processor import ImageProcessor
@@ -82,6 +82,7 @@ def check(plan: Plan) -> Setup:
         publish.require_access(copy, plan, scratch)
     pinned, recipe = group.broadcast((pins.settle(plan, store, moved), recipe_in(store)) if store else (Pins(), 0))
     commit = pinned.model.commit if pinned.model else None
+    plan = pinned.applied(plan)
     base, download = downloads.describe_model(plan, commit, recipe, group)
     plan, base = starting_point.settle(plan, base, group, scratch, moved)
     has_bf16 = min(group.gather(precision.gpu_has_bf16(group.device)), key=bool)  # the pods' GPUs may differ
@@ -89,8 +90,8 @@ def check(plan: Plan) -> Setup:
     weights, vocabulary = checks.check_model(plan, base, group)
     if download:
         downloads.announce(base, download, group)
-    data = _prepare_data(plan, pinned.source_of(plan), base, vocabulary, group, scratch / "data")
-    order = Order(len(data.train), training.batch_size, training.seed)
+    data = _prepare_data(plan, base, vocabulary, group, scratch / "data")
+    order = data.order(training.batch_size, training.seed)
     total_steps = order.total_steps(training.epochs, training.max_steps)
     budget = MemoryBudget(plan, base, weights, chosen.dtype.itemsize, data, order, group)
     budget.require_room()
@@ -118,7 +119,8 @@ def check(plan: Plan) -> Setup:
         pinned,
         download,
     )
-    setup.warn(*moved, *data.summary.warnings, *fitting.small_batch_warnings(plan, float(data.train.lengths.mean())))
+    of_the_data = review.warnings(plan, data) if group.is_leader else ()
+    setup.warn(*moved, *of_the_data, *fitting.small_batch_warnings(plan, float(data.train.lengths.mean())))
     return setup
 
 
@@ -136,16 +138,19 @@ def claim_output(setup: Setup) -> OutputWriter | None:
     return output
 
 
-def _prepare_data(
-    plan: Plan, source: Place, base: ModelInfo, vocabulary: int, group: ProcessGroup, folder: Path
-) -> Data:
+def _prepare_data(plan: Plan, base: ModelInfo, vocabulary: int, group: ProcessGroup, folder: Path) -> Data:
     if group.is_leader:
-        preparation.prepare(source, plan.dataset, encoder_for(plan, base), folder)
+        preparation.prepare(
+            plan.source, plan.dataset, encoder_for(plan, base), folder, plan.other_sources, plan.objective.type
+        )
     shared = group.share_folder(folder if group.is_leader else None, folder)
     data = examples.load(shared or folder, plan.dataset.eval_fraction, plan.training.seed)
     if data.summary.highest_token >= vocabulary:
         message = f"the data has the token {data.summary.highest_token}, and the model knows only {vocabulary}"
         raise channel.Diagnosed(Reason.INDEX_OUT_OF_RANGE, message)
+    if plan.evaluation.every_steps and not data.held_out:
+        message = "spec.evaluation.everySteps needs held-out rows, and the data has too few to hold any out"
+        raise channel.Diagnosed(Reason.DATASET_INVALID, message)
     if data.has_images and plan.strategy == "zero3":
         message = "zero3 shards the vision tower, and a rank without an image would not help to gather it: use fsdp"
         raise channel.Diagnosed(Reason.INVALID_SPEC, f"spec.distributed.strategy: {message}")
@@ -154,8 +159,14 @@ def _prepare_data(
 
 def _fingerprint(setup: Setup) -> dict[str, Any]:
     """Collect what decides the result. Defaults are left out, so that a field added later disowns no earlier output."""
-    plan = setup.plan
+    plan, sources = setup.plan, setup.data.summary.sources
+    newer = {
+        "objective": plan.objective.to_short_wire(),
+        "evaluation": plan.evaluation.to_short_wire(),
+        "mix": [[each.field, each.rows_kept, each.weight] for each in sources] if sources[1:] else None,
+    }
     return {
+        **{name: value for name, value in newer.items() if value},
         "model": setup.identities[0],
         **starting_point.fingerprint(plan, setup.base),
         "data": setup.data.summary.digest,

@@ -54,7 +54,7 @@ def _has_results(store: Store) -> bool:
 class OutputWriter:
     def __init__(self, store: Store, owner: Owner, identity: TrainingIdentity) -> None:
         """Claim an empty output for this training, or check that it is this training's already."""
-        self.store = store
+        self.store, self.identity = store, identity
         self._require_ours(identity)  # first, so that a stranger never displaces the job that it belongs to
         self.claim = Claim(store, owner)
         self._require_ours(identity)

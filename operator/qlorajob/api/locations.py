@@ -146,7 +146,7 @@ class Columns(Input):
     """The optional column with an image or a list of images, each a path beside the data or a file's bytes."""
 
 
-class Source(Input):
+class DataSource(Input):
     rules = (_scheme_rule("dataset.uri"),)
 
     uri: UriText
@@ -193,7 +193,7 @@ class Source(Input):
         return name
 
 
-class WeightedSource(Source):
+class WeightedSource(DataSource):
     weight: Annotated[float, Field(gt=0, le=1e12)] | None = None
     """This source's share of the examples, beside the other sources' weights. If it is unset, it is the source's number
     of rows."""
@@ -204,23 +204,23 @@ class Dataset(WeightedSource):
     """The share of each source's rows that is held out to measure the loss. With 0, nothing is evaluated."""
     mix: Annotated[list[WeightedSource], Field(min_length=1, max_length=16)] | None = None
     """Further sources to train on, each with its own place, format and credentials."""
-    eval: Source | None = None
+    eval: DataSource | None = None
     """The held-out rows, in place of `evalFraction`. Unless it sets `format` or `columns`, its rows are read as the
     dataset's are. In the same bucket, repository or host, it is reached with the dataset's credentials."""
 
-    def sources(self) -> dict[str, Source]:
+    def sources(self) -> dict[str, DataSource]:
         """Return the sources by field path: the dataset's own, those of `mix`, and last the held-out one."""
-        found: dict[str, Source] = {"dataset": self}
+        found: dict[str, DataSource] = {"dataset": self}
         found |= {f"dataset.mix[{index}]": source for index, source in enumerate(self.mix or ())}
         return found | ({"dataset.eval": self._completed(self.eval)} if self.eval else {})
 
-    def _completed(self, held_out: Source) -> Source:
+    def _completed(self, held_out: DataSource) -> DataSource:
         """Fill in what the held-out source leaves to the dataset."""
         names = ["ignore", "allow", "max_image_pixels"]
         names += ["format", "columns"] if (held_out.format, held_out.columns) == ("auto", Columns()) else []
         names += ["token_secret", *BUCKET_SECTIONS.values()] if _origin(held_out.uri) == _origin(self.uri) else []
         names += ["config"] if held_out.uri == self.uri else []
-        unset = (name for name in names if getattr(held_out, name) == Source.model_fields[name].default)
+        unset = (name for name in names if getattr(held_out, name) == DataSource.model_fields[name].default)
         return held_out.model_copy(update={name: getattr(self, name) for name in unset})
 
 
@@ -283,7 +283,7 @@ class Script(Input):
     """Bind each rank's GPU, and correct a device map or reentrant checkpointing that cannot work."""
 
 
-Remote = BaseModelSource | Source | Output | Copy
+Remote = BaseModelSource | DataSource | Output | Copy
 
 
 def bucket_settings(section: Remote) -> dict[str, S3 | Gcs | Azure]:

@@ -20,7 +20,7 @@ from pydantic import ValidationError
 
 from qlorajob.api import plan_versions
 from qlorajob.api.base import Model
-from qlorajob.api.locations import S3, Azure, Dataset, Gcs, MergeTarget, Source
+from qlorajob.api.locations import S3, Azure, Dataset, DataSource, Gcs, MergeTarget
 from qlorajob.api.spec import Evaluation, Lora, Objective, Quantization, Strategy, Training
 
 
@@ -122,7 +122,7 @@ class Plan(Model):
     def _settings(self) -> dict[str, Any]:
         return {name: value for name, value in self.to_short_wire().items() if name != "version"}
 
-    def sources(self) -> list[tuple[Place, Source]]:
+    def sources(self) -> list[tuple[Place, DataSource]]:
         """Return each source's place with its settings."""
         return list(zip([self.source, *self.other_sources], self.dataset.sources().values(), strict=True))
 

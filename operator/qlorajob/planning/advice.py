@@ -34,7 +34,9 @@ def workload(spec: Spec, shape: ModelShape, available: int) -> memory.Workload:
 
 
 def longest_example(spec: Spec, shape: ModelShape) -> int:
-    return min(spec.training.max_length, shape.positions or spec.training.max_length)
+    """Return the most tokens in an example. Each sequence of a pair may have the maximum length."""
+    sequences = spec.objective.sequences if spec.objective else 1
+    return sequences * min(spec.training.max_length, shape.positions or spec.training.max_length)
 
 
 def fits_with_attention_alone(spec: Spec, shape: ModelShape, available: int) -> bool:

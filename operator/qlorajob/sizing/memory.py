@@ -148,10 +148,13 @@ class Estimate:
 def estimate(
     work: Workload, tokens: int, longest: int, checkpointed_layers: int, dequantised_layers: int = 0
 ) -> Estimate:
-    """Estimate the memory for a pass of `tokens`, with any padding, whose longest example has `longest` tokens."""
+    """Estimate the memory for a pass of `tokens`, with any padding, whose longest example has `longest` tokens.
+
+    A pair counts as twice its longer sequence. The reference policy takes nothing, as it is the same model.
+    """
     plan, (held, loaded) = work.plan, work.weight_bytes
     runtime = RUNTIME_BYTES[plan.device] + (_DEEPSPEED_BYTES[plan.device] if plan.deepspeed else 0)
-    in_a_pass = _pass_bytes(work, tokens, longest, checkpointed_layers)
+    in_a_pass = _pass_bytes(work, tokens, longest // plan.objective.sequences, checkpointed_layers)
     parts = {
         "Model weights": held,
         **({"Dequantised layers": dequantised_layers * work.dequantised_block_bytes} if dequantised_layers else {}),
@@ -167,8 +170,9 @@ def estimate(
 def _adapter_bytes(work: Workload, freed_after_a_pass: int) -> int:
     plan, count, dtype_bytes = work.plan, work.adapter_weights, work.dtype_bytes
     moments = 2 if "8bit" in plan.training.optimizer else 8
-    # A checkpoint's copies are made in the host's memory, between passes.
-    saving = max(0, 8 * count - freed_after_a_pass) if plan.device == "cpu" else 0
+    # The best adapter is kept in the host's memory, and a checkpoint's copies are made there, between passes.
+    best = 4 * count if plan.device == "cpu" and plan.evaluation.keeps_best else 0
+    saving = best + max(0, 8 * count - freed_after_a_pass) if plan.device == "cpu" else 0
     if plan.strategy == "fsdp":
         shard = 0 if _offloads(plan, "offload_optimizer") else (4 + 4 + moments) / plan.shards
         gathered = 4 * 2 * _FSDP_GATHERED_BLOCKS / work.shape.layers  # with their gradients
@@ -178,7 +182,7 @@ def _adapter_bytes(work: Workload, freed_after_a_pass: int) -> int:
         cast = dtype_bytes if dtype_bytes < 4 and not work.adapts_experts else 0
         return saving + count * (4 + 4 + 4 * (plan.world_size > 1) + moments + cast)
     sharded = 0 if _offloads(plan, "offload_optimizer") else (4 + 4 + moments) / plan.world_size
-    return int(count * (2 * dtype_bytes + sharded))
+    return best + int(count * (2 * dtype_bytes + sharded))
 
 
 def _pass_bytes(work: Workload, tokens: int, longest: int, checkpointed_layers: int) -> dict[str, int]:

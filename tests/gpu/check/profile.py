@@ -9,6 +9,7 @@ from torch.profiler import DeviceType, ProfilerActivity, profile
 
 from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer.checkpoint.checkpointer import Checkpointer
+from qlorajob_trainer.evaluation.scoring import Scorer
 from qlorajob_trainer.loop import TrainingLoop
 from qlorajob_trainer.objectives.sft import Sft
 from qlorajob_trainer.preflight import setup as preflight
@@ -34,11 +35,11 @@ def one_step(options):
         ModelRunner(setup, Checkpointer(None, setup.group, 1, setup.scratch)),
         [setup.data.train[index] for index in range(EXAMPLES)],
     )
-    loop = TrainingLoop(setup, runner.distribute(), Sft(), runner.micro_batches)
+    loop = TrainingLoop(setup, Scorer(runner.distribute(), setup.group, runner.micro_batches), Sft())
 
     def step():
         started = time.perf_counter()
-        loss, _ = loop.train_step(examples, plan.training.learning_rate)
+        (loss,), _ = loop.train_step(examples, plan.training.learning_rate)
         assert math.isfinite(loss)
         return time.perf_counter() - started
 
