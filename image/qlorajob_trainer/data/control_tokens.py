@@ -8,7 +8,7 @@ no offsets to compute a mask from, and would also quote the markers that people 
 import functools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -31,7 +31,8 @@ def with_plain_guards(text: str) -> str:
 
 
 class ControlTokens:
-    def __init__(self, tokenizer: Any, is_encoder_decoder: bool) -> None:
+    def __init__(self, tokenizer: Any, is_encoder_decoder: bool, own_tokens: Collection[str] = ()) -> None:
+        """`own_tokens` are those that a user has added. A template's mention makes none of them a control token."""
         self._backend = tokenizer.backend_tokenizer
         self._backend.no_truncation()
         self._backend.no_padding()
@@ -41,7 +42,8 @@ class ControlTokens:
         """Every token that was added to the vocabulary."""
         template = str(tokenizer.chat_template)
         # DeepSeek's role tokens are not marked as special. T5's sentinels are, and its data is meant to hold them.
-        found = [t.content for t in added.values() if t.special or (t.content in template and t.content in self.ids)]
+        mentioned = {name for name in self.ids if name in template and name not in own_tokens}
+        found = [token.content for token in added.values() if token.special or token.content in mentioned]
         found = [tokenizer.eos_token, tokenizer.pad_token] if is_encoder_decoder else found
         self.names = tuple(name for name in found if name and name[1:] and not _WRITTEN_ON_PURPOSE.search(name))
         """The tokens that give a conversation its structure."""

@@ -56,10 +56,11 @@ class Encoder:
         template_args: dict[str, Any] | None = None,
         allow: Collection[Allowance] = (),
         processor: ImageProcessor | None = None,
+        own_tokens: Collection[str] = (),
     ) -> None:
         """`stop_tokens` are those of the model's generation config. Only a model that can see has a `processor`."""
         self.tokenizer, self.max_length, self.allow, self.processor = tokenizer, max_length, allow, processor
-        self.control = ControlTokens(tokenizer, is_encoder_decoder)
+        self.control = ControlTokens(tokenizer, is_encoder_decoder, own_tokens)
         self.is_encoder_decoder, self._template_args = is_encoder_decoder, template_args or {}
         self._end = tokenizer.eos_token or ""
         self._stops = {name for name, at in self.control.ids.items() if at in stop_tokens or name == self._end}

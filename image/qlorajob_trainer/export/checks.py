@@ -31,6 +31,7 @@ _OF_A_MODELS_FILES = (Reason.INVALID_SPEC, Reason.MODEL_NOT_FOUND)
 def sample_of(data: Data) -> list[Example]:
     """Choose the examples, evenly from the held-out ones or, if there are none, from those that were trained on."""
     examples = data.held_out if len(data.held_out) else data.train
+    examples = examples.where(examples.desirable) or examples  # a model may have learnt to rule the others out
     count = max(1, min(len(examples), _MOST_EXAMPLES, int(_MOST_TOKENS / examples.lengths.mean())))
     return [dataclasses.replace(examples[number * len(examples) // count], rejected=None) for number in range(count)]
 

@@ -291,6 +291,12 @@ def bucket_settings(section: Remote) -> dict[str, S3 | Gcs | Azure]:
     return {name: settings for name in BUCKET_SECTIONS.values() if (settings := getattr(section, name))}
 
 
+def reached_by(section: Remote) -> list[str]:
+    """Return the URIs that a section's credentials serve: its own and, for the model, the starting adapter's."""
+    adapter = section.adapter if isinstance(section, BaseModelSource) else None
+    return [section.uri, *filter(None, [adapter])]
+
+
 def remote_sections(model: BaseModelSource | None, dataset: Dataset | None, output: Output | None) -> dict[str, Remote]:
     """Return the sections that may need credentials of their own, by field path."""
     copies = enumerate(output.publish if output else ())

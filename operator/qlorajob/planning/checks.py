@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from qlorajob.api.defaults import ClusterDefaults
-from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE, BUCKET_SECTIONS, Azure
-from qlorajob.api.remotes import reached_by
+from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE, BUCKET_SECTIONS, Azure, reached_by
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
 from qlorajob.planning import pod_checks, recipe_checks
 from qlorajob.planning.findings import Finding

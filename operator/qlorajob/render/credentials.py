@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from qlorajob.api.locations import bucket_settings
-from qlorajob.api.remotes import reached_by
+from qlorajob.api.locations import bucket_settings, reached_by
 from qlorajob.api.spec import Spec, credentials_prefix
 from qlorajob_supervisor.launch import SECRET_PREFIX
 

@@ -44,6 +44,7 @@ class Paths:
     def expected(cls, shape: ModelShape, plan: Plan, dtype_bytes: int) -> "Paths":
         """Predict the trainer's choice. The trainer knows once it has tried the fast paths on the loaded model."""
         trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
+        trains_the_head |= bool(plan.add_tokens)
         on_gpu = plan.device == "cuda"
         liger_applies = on_gpu and any(each.name.endswith("gate_proj") for each in shape.weights.projections)
         return cls(
