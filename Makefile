@@ -28,7 +28,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install programs demo cluster cluster-down image-cuda images push generate lock lint \
 	test test-fast test-host test-cluster test-images test-full test-gpu gpu-check conformance \
-	soak bench bench-data bench-diagnosis bench-memory bench-operator bench-sharding
+	soak bench bench-data bench-diagnosis bench-dpo bench-memory bench-operator bench-sharding
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
@@ -151,6 +151,9 @@ soak: install programs ## 50 jobs on the cluster, while the operator and the API
 
 bench: .cache/trl/.installed ## The trainer beside TRL, on a GPU if there is one. DATA names other files, and BENCH_ARGS other options
 	$(BIN)/python -m tests.benchmarks.throughput --trl-python $(<D)/bin/python $(DATA) $(BENCH_ARGS)
+
+bench-dpo: .cache/trl/.installed ## DPO beside TRL's DPOTrainer, on a GPU if there is one. BENCH_ARGS names other options
+	$(BIN)/python -m tests.benchmarks.dpo_throughput --trl-python $(<D)/bin/python $(SHARED)/data/gsm8k.jsonl $(BENCH_ARGS)
 
 # A layer over .venv. Installed beside the trainer, TRL's datasets and pandas would be imported into it by transformers.
 .cache/trl/.installed: .venv/.installed

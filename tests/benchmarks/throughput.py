@@ -44,11 +44,15 @@ def job_for(options, data, checkpointing, folder):
     )
 
 
-def ours(job, folder):
-    with contextlib.redirect_stdout(io.StringIO()):
+def ours_with_log(job, folder):
+    with contextlib.redirect_stdout(io.StringIO()) as log:
         status = jobs.run(job, folder, warm=False)
     assert status["phase"] == "Succeeded", status
-    return jobs.report_in(folder / "out")
+    return jobs.report_in(folder / "out"), log.getvalue()
+
+
+def ours(job, folder):
+    return ours_with_log(job, folder)[0]
 
 
 def other_checkout(job, folder, checkout):
@@ -64,14 +68,17 @@ def checkout_folder(name):
     return folder
 
 
-def theirs(job, folder, kind, python):
+def write_plan(job, folder):
     spec = validate(job).spec
-    plan = resolve.plan(spec, resolve.locations(spec, str))
-    (folder / "plan.json").write_text(plan.model_dump_json())
+    (path := folder / "plan.json").write_text(resolve.plan(spec, resolve.locations(spec, str)).model_dump_json())
+    return path
+
+
+def theirs(job, folder, kind, python):
     allocator = GPU_ALLOCATOR if ON_GPU else CPU_ALLOCATOR  # as ours has it
     environment = os.environ | ({} if kind == "defaults" else allocator)
     done = subprocess.run(
-        [python, "-m", "tests.benchmarks.trl_peer", folder / "plan.json", kind],
+        [python, "-m", "tests.benchmarks.trl_peer", write_plan(job, folder), kind],
         capture_output=True,
         text=True,
         env=environment,
@@ -108,13 +115,17 @@ def run_once(options, data, who, checkpointing, micro_batch_size):
     return report
 
 
+def divisors_of(batch_size):
+    return [size for size in range(1, batch_size + 1) if batch_size % size == 0]
+
+
 def micro_batches_to_try(options, run, fastest):
     """Tuned TRL searches for its fastest micro-batch in the first round. The others choose their own."""
     if run in fastest or run[0] != "TRL tuned":
         return [fastest.get(run)]
     if options.trl_micro_batch:
         return options.trl_micro_batch
-    divisors = [size for size in range(1, options.batch_size + 1) if options.batch_size % size == 0]
+    divisors = divisors_of(options.batch_size)
     if run[1] == "never":
         return divisors[-3:]
     # Checkpointing dequantises the weights once more in each pass, which can only favour a larger micro-batch.
@@ -154,15 +165,19 @@ def scaling(options, data):
     print(f"\nOne rank: {one:.0f} tokens/s. Two ranks: {two:.0f}, or {two / one:.2f} times as many.")
 
 
+def add_shared_arguments(parser, batch_size, max_length):
+    parser.add_argument("--trl-python", default=sys.executable, help="an interpreter that has TRL")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    for name, default in {"--steps": 2, "--batch-size": batch_size, "--max-length": max_length, "--repeats": 1}.items():
+        parser.add_argument(name, type=int, default=default)
+    parser.add_argument("--trl-micro-batch", type=int, action="append", help="try only this one; can be repeated")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=lambda name: Path(name).absolute())
-    parser.add_argument("--trl-python", default=sys.executable, help="an interpreter that has TRL")
     parser.add_argument("--checkout", type=checkout_folder, help="compare with this folder's trainer instead of TRL")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    for name, default in {"--steps": 2, "--batch-size": 8, "--max-length": 1024, "--repeats": 1}.items():
-        parser.add_argument(name, type=int, default=default)
-    parser.add_argument("--trl-micro-batch", type=int, action="append", help="try only this one; can be repeated")
+    add_shared_arguments(parser, batch_size=8, max_length=1024)
     options = parser.parse_args()
     with torch.device("meta"):
         weights = transformers.AutoModelForCausalLM.from_config(

@@ -1,9 +1,10 @@
-"""One run of TRL's SFTTrainer on the steps that a plan describes. Prints its figures as JSON.
+"""One run of TRL's SFTTrainer or DPOTrainer on the steps that a plan describes. Prints its figures as JSON.
 
-Usage: python -m tests.benchmarks.trl_peer PLAN.json defaults|tuned|padded
+Usage: python -m tests.benchmarks.trl_peer PLAN.json KIND
 
-"tuned" is padding-free, and on a GPU has Liger's kernels and flash attention where that is installed. "padded" is the
-same with padding, which can be faster without flash attention.
+Every kind but "defaults" has the plan's checkpointing, and on a GPU Liger's kernels and flash attention where that is
+installed. Under sft, "tuned" is padding-free, and "padded" is not, which can be faster without flash attention. Under
+dpo, "tuned" computes the reference in each step, and "precomputed" before the first. TRL has no padding-free DPO.
 """
 
 # ruff: noqa: E402
@@ -30,6 +31,7 @@ from qlorajob_trainer.data import examples, preparation
 from qlorajob_trainer.data.encoder import Encoder
 from qlorajob_trainer.data.order import Order
 from qlorajob_trainer.models.precision import BY_NAME
+from tests.benchmarks import pairs
 
 
 class Clock(transformers.TrainerCallback):
@@ -54,57 +56,125 @@ def rows_of(plan, tokenizer, folder):
     ]
 
 
-def main(plan, kind, folder):
-    training, on_gpu = plan.training, plan.device == "cuda"
-    dtype = BY_NAME[training.precision].dtype
-    tokenizer = transformers.AutoTokenizer.from_pretrained(plan.model)
-    rows = rows_of(plan, tokenizer, folder / "data")
+def load_model(plan, kind):
+    on_gpu, dtype = plan.device == "cuda", BY_NAME[plan.training.precision].dtype
     nf4 = transformers.BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype=dtype
     )
     has_flash = on_gpu and kind != "defaults" and importlib.util.find_spec("flash_attn")
-    attention = "flash_attention_2" if has_flash else "sdpa"
     model = transformers.AutoModelForCausalLM.from_pretrained(
         plan.model,
         dtype=dtype,
         quantization_config=nf4,
         device_map={"": 0 if on_gpu else "cpu"},
-        attn_implementation=attention,
+        attn_implementation="flash_attention_2" if has_flash else "sdpa",
         use_kernels=None if kind == "defaults" else False,  # they would take the place of Liger's
     )
-    tuned = {"padding_free": kind == "tuned", "max_length": None, "use_liger_kernel": on_gpu}  # its loss is chunked
-    tuned["activation_checkpointing"] = training.gradient_checkpointing == "always"
-    micro_batch_size = training.micro_batch_size or training.batch_size
-    arguments = trl.SFTConfig(
-        output_dir=folder,
-        use_cpu=not on_gpu,
-        bf16=dtype == torch.bfloat16,
-        fp16=dtype == torch.float16,
-        max_steps=training.max_steps,
-        per_device_train_batch_size=micro_batch_size,
-        gradient_accumulation_steps=training.batch_size // micro_batch_size,
-        learning_rate=training.learning_rate,
-        completion_only_loss=True,
-        train_sampling_strategy="sequential",
-        logging_steps=1,
-        save_strategy="no",
-        report_to=[],
-        **(tuned if kind != "defaults" else {}),
-    )
-    lora = peft.LoraConfig(
+    for module in model.modules():  # a pass outside training would repack the weights for inference, for good
+        module.support_avx512bf16_for_cpu = False
+    return model
+
+
+def load_tokenizer(plan):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(plan.model)
+    tokenizer.chat_template = plan.chat_template or tokenizer.chat_template
+    return tokenizer
+
+
+def lora_of(plan):
+    return peft.LoraConfig(
         task_type="CAUSAL_LM", r=plan.lora.rank, lora_alpha=plan.lora.alpha, target_modules="all-linear"
     )
-    transformers.set_seed(training.seed)
-    clock, dataset = Clock(), datasets.Dataset.from_list(rows)
-    trl.SFTTrainer(
-        model, arguments, train_dataset=dataset, processing_class=tokenizer, peft_config=lora, callbacks=[clock]
-    ).train()
+
+
+def settings_of(plan, kind, folder):
+    """Return the arguments that all of TRL's trainers take."""
+    training, on_gpu = plan.training, plan.device == "cuda"
+    micro_batch_size = training.micro_batch_size or training.batch_size
+    tuned = {"use_liger_kernel": on_gpu, "activation_checkpointing": training.gradient_checkpointing == "always"}
+    return (tuned if kind != "defaults" else {}) | {
+        "output_dir": folder,
+        "use_cpu": not on_gpu,
+        "bf16": training.precision == "bf16",
+        "fp16": training.precision == "fp16",
+        "max_steps": training.max_steps,
+        "per_device_train_batch_size": micro_batch_size,
+        "gradient_accumulation_steps": training.batch_size // micro_batch_size,
+        "learning_rate": training.learning_rate,
+        "max_grad_norm": training.max_grad_norm,
+        "seed": training.seed,
+        "train_sampling_strategy": "sequential",
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": [],
+    }
+
+
+def in_our_order(rows, training):
+    """Return the rows of all steps, so that both trainers learn the same and their losses can be compared."""
+    order = Order(len(rows), training.batch_size, training.seed)
+    return [rows[index] for step in range(training.max_steps) for index in order.examples_of(step)]
+
+
+def sft_trainer(plan, kind, folder, **parts):
+    tuned = {"padding_free": kind == "tuned", "max_length": None} if kind != "defaults" else {}  # its loss is chunked
+    arguments = trl.SFTConfig(**settings_of(plan, kind, folder), **tuned, completion_only_loss=True)
+    rows = rows_of(plan, parts["processing_class"], folder / "data")
+    transformers.set_seed(plan.training.seed)
+    trainer = trl.SFTTrainer(args=arguments, train_dataset=datasets.Dataset.from_list(rows), **parts)
+    return trainer, [len(row["input_ids"]) for row in rows]
+
+
+class TimedDpoTrainer(trl.DPOTrainer):
+    reference_seconds = 0.0
+
+    def _precompute_ref_logps(self, dataset, *arguments):
+        # The first pass warms up and compiles kernels. Ours is not timed either, since it is the start-up trial.
+        short = {name: dataset[0][name][:8] for name in ("prompt_ids", "chosen_ids", "rejected_ids")}
+        self.compute_ref_log_probs(self.model, self._prepare_inputs(self.data_collator([short])))
+        started = time.monotonic()
+        dataset = super()._precompute_ref_logps(dataset, *arguments)
+        self.reference_seconds += time.monotonic() - started
+        return dataset
+
+
+def dpo_trainer(plan, kind, folder, **parts):
+    arguments = trl.DPOConfig(
+        **settings_of(plan, kind, folder),
+        max_length=plan.training.max_length,
+        precompute_ref_log_probs=kind == "precomputed",
+    )
+    if kind != "defaults":
+        # On a GPU, TRL sends only the answers' tokens through the head. Elsewhere it sends the prompts and the padding
+        # too, which would flatter the trainer, so this makes it choose as on a GPU. Its kernels have their own check.
+        trl.trainer.utils._use_triton = lambda _: True
+    rows = datasets.Dataset.from_list(in_our_order(pairs.read(plan.source.path), plan.training))
+    trainer = TimedDpoTrainer(args=arguments, train_dataset=rows, **parts)
+    columns = ("prompt_ids", "chosen_ids", "prompt_ids", "rejected_ids")
+    return trainer, [sum(len(row[name]) for name in columns) for row in trainer.train_dataset]
+
+
+def main(plan, kind, folder):
+    model, clock = load_model(plan, kind), Clock()
+    parts = {"model": model, "processing_class": load_tokenizer(plan), "peft_config": lora_of(plan)}
+    build = {"sft": sft_trainer, "dpo": dpo_trainer}[plan.objective.type]
+    trainer, lengths = build(plan, kind, folder, **parts, callbacks=[clock])
+    trainer.train()
+    on_gpu = plan.device == "cuda"
     peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    tokens = np.reshape([len(row["input_ids"]) for row in rows], (training.max_steps, -1)).sum(1)
-    seconds = np.diff(clock.times)
-    speeds = {"tokensPerSecond": tokens.sum() / seconds.sum(), "medianTokensPerSecond": np.median(tokens / seconds)}
-    figures = speeds | {"peakMemoryBytes": peak, "losses": clock.losses, "attention": attention}
-    print(json.dumps(figures | {"microBatchSize": micro_batch_size, "checkpointed": model.is_gradient_checkpointing}))
+    tokens, seconds = np.reshape(lengths, (plan.training.max_steps, -1)).sum(1), np.diff(clock.times)
+    figures = {
+        "tokensPerSecond": tokens.sum() / seconds.sum(),
+        "medianTokensPerSecond": np.median(tokens / seconds),
+        "tokens": int(tokens.sum()),
+        "referenceSeconds": getattr(trainer, "reference_seconds", 0.0),
+        "peakMemoryBytes": peak,
+        "losses": clock.losses,
+        "attention": model.config._attn_implementation,
+        "microBatchSize": trainer.args.per_device_train_batch_size,
+        "checkpointed": model.is_gradient_checkpointing,
+    }
+    print(json.dumps(figures))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ PARTS = {
     "fast-paths": "fast_paths.each_against_plain",
     "training": "suites.training",
     "speed-8b": "speed.with_checkpointing",
+    "dpo-short-prompts": "speed.of_dpo_with_short_prompts",
+    "dpo-long-prompts": "speed.of_dpo_with_long_prompts",
     "experts": "speed.of_experts",
     "faults": "suites.faults",
     "profile": "profile.one_step",

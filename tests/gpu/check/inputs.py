@@ -1,12 +1,11 @@
 """Random weights in real models' shapes, and rows of ordinary lengths. A rehearsal has both at toy size."""
 
-import json
-
 import numpy as np
 import torch
 import transformers
 
 from qlorajob_trainer.data.masks import Example
+from tests.benchmarks import pairs
 from tests.support import jobs, models, shapes
 
 ON_GPU = torch.cuda.is_available()
@@ -52,14 +51,26 @@ def examples(count):
     ]
 
 
-def data_file(count, work):
-    """A third of each row is its prompt."""
+def _texts(count, prompt_thirds):
+    """Yield prompts, each with its completion."""
     tokenizer, rng = models.tiny_tokenizer(), np.random.RandomState(2)
     tokens = np.resize(tokenizer.encode(jobs.TICKETS.read_text()), 4 * LONGEST)
-    rows = []
     for length in lengths(count):
         start = rng.randint(len(tokens) - length)
-        prompt, completion = map(tokenizer.decode, np.split(tokens[start : start + length], [length // 3]))
-        rows.append(json.dumps({"prompt": prompt, "completion": completion}))
-    (path := work / f"rows-{count}.jsonl").write_text("\n".join(rows))
-    return path
+        yield [*map(tokenizer.decode, np.split(tokens[start : start + length], [length * prompt_thirds // 3]))]
+
+
+def data_file(count, work):
+    """A third of each row is its prompt."""
+    rows = [{"prompt": prompt, "completion": completion} for prompt, completion in _texts(count, 1)]
+    return pairs.write(rows, work / f"rows-{count}.jsonl")
+
+
+def pairs_file(count, prompt_thirds, work):
+    """Each rejected answer is the chosen one of the row before. The marks keep two answers from being the same."""
+    prompts, answers = zip(*_texts(count, prompt_thirds), strict=True)
+    rows = [
+        pairs.pair(pairs.turns(f"Q{prompt}."), f"A{answers[place]}.", f"B{answers[place - 1]}.")
+        for place, prompt in enumerate(prompts)
+    ]
+    return pairs.write(rows, work / f"pairs-{count}-{prompt_thirds}.jsonl")

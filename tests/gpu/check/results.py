@@ -19,7 +19,7 @@ class Results:
 
     def summary(self, names):
         parts = self.read()["parts"]
-        return "\n".join(f"{name:<18}{parts[name]['outcome']:<10}{parts[name]['seconds']:>4} s" for name in names)
+        return "\n".join(f"{name:<20}{parts[name]['outcome']:<10}{parts[name]['seconds']:>4} s" for name in names)
 
     def _write(self, part, content):
         document, partial = self.read(), self.path.with_suffix(".partial")
