@@ -47,7 +47,7 @@ spec:
     keepBest: true
     prompts:  # report.json has the answers to these from before and after this job
       - The courier did a fantastic job.
-      - The app has crashed three times today.
+      - The delivery took a whole month.
   training:
     epochs: 2
     batchSize: 8

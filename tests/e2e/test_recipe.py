@@ -56,4 +56,6 @@ def test_one_apply_trains_with_sft_and_then_learns_a_preference_that_holds_for_n
     # Guessing ranks 29 or more of 36 pairs rightly less than once in 5,000 tries.
     assert second["result"]["evalRewardAccuracy"] > 0.8
     assert second["result"]["evalLossAfter"] == min(each["loss"] for each in report["evaluations"])
-    assert [sample["after"].partition("!")[0] for sample in report["samples"]] == ["Thanks", "Sorry"]
+    # Too much DPO keeps the accuracy high, and makes the replies ramble.
+    replies = [sample["after"] for sample in report["samples"]]
+    assert replies == ["Thanks! I will tell shipping.", "Sorry! I will tell shipping."]
