@@ -94,7 +94,7 @@ def job_for(case, model, adapter, folder):
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """Run each case's job. One process of TRL's repeats each while the next one runs."""
+    """Run the cases' jobs, two at a time. One process of TRL's repeats them while the next two run."""
     command = [PYTHON, "-m", "tests.conformance.trl_steps"]
     variables = os.environ | {"HF_HUB_OFFLINE": "1", "TRL_EXPERIMENTAL_SILENCE": "1"}
     folders = {case: tmp_path_factory.mktemp("-".join(case)) for case in CASES}
@@ -102,10 +102,12 @@ def folders(tmp_path_factory):
         # At the usual scale of random weights, a token's probability would hardly depend on what precedes it.
         model = models.write_tiny_model(tmp_path_factory.mktemp("model"), initializer_range=0.1)
         adapter = write_starting_adapter(model, tmp_path_factory.mktemp("adapter"))
-        for case, folder in folders.items():
-            status = jobs.run(job := job_for(case, model, adapter, folder), folder)
-            assert status["phase"] == "Succeeded", status
-            print(throughput.write_plan(job, folder), file=trl.stdin, flush=True)
+        for couple in zip(CASES[::2], CASES[1::2], strict=True):
+            manifests = {folders[case]: job_for(case, model, adapter, folders[case]) for case in couple}
+            for status in [jobs.finish(each) for each in [jobs.start(job, at) for at, job in manifests.items()]]:
+                assert status["phase"] == "Succeeded", status
+            for folder, job in manifests.items():
+                print(throughput.write_plan(job, folder), file=trl.stdin, flush=True)
     assert trl.returncode == 0
     return folders
 
