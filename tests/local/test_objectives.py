@@ -153,7 +153,7 @@ def with_dropout(folder):
     ("objective", "first", "write"),
     [
         ("dpo", math.log(2), with_dropout),
-        ("dpo", math.log(2), models.write_tiny_t5),
+        pytest.param("dpo", math.log(2), models.write_tiny_t5, marks=pytest.mark.long),
         ("kto", 0.5, models.write_tiny_t5),
     ],
 )

@@ -1,6 +1,8 @@
 """Every objective and a mixture give one process's figures on two pods, under each strategy, and across a restart."""
 
 import itertools
+import re
+import signal
 
 import pytest
 
@@ -42,3 +44,20 @@ def test_no_strategy_or_restart_changes_a_recipe(attempt, training, tiny_model, 
         assert status["result"].get("evalRewardAccuracy") == report["evalRewardAccuracy"]
         jobs.rewind(output, 4)
         (output / reference.FILE).unlink(missing_ok=True)  # so the shards must take the starting weights again
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["kto", "orpo", "mixture of pairs"])
+def test_two_pods_that_get_a_signal_resume_to_one_processs_figures(attempt, training, tmp_path, name):
+    objective, mixed = RECIPES[name]
+    longer = {"maxSteps": 80, "learningRate": 0.0005, "checkpointEverySteps": 1000}
+    spec = preferences.recipe(objective, tmp_path, mixed, evaluation={"everySteps": 5}, training=longer)
+    attempt("train", **spec)
+    process = jobs.start(training(tmp_path / "pods", **spec, distributed={"pods": 2}), tmp_path)
+    next(line for line in process.stderr if re.match(r"step [1-9]", line))
+    process.send_signal(signal.SIGTERM)
+    step = jobs.finish(process)["attempts"][0]["checkpointStep"]
+    resumed = jobs.run(training(tmp_path / "pods", **spec, distributed={"pods": 2, "strategy": "fsdp"}), tmp_path)
+    assert 0 < resumed["attempts"][0]["fromStep"] == step < 80
+    found, expected = (preferences.curves(jobs.report_in(tmp_path / each)) for each in ("pods", "out"))
+    assert found == pytest.approx(expected, abs=1e-3)

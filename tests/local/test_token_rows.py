@@ -48,7 +48,7 @@ def answer_of(folder, base=None):
     return models.answer_of(folder, QUESTIONS[0], base)
 
 
-@pytest.mark.parametrize("tied", [False, True], ids=["untied", "tied"])
+@pytest.mark.parametrize("tied", [pytest.param(False, marks=pytest.mark.long), True], ids=["untied", "tied"])
 def test_untrained_markers_are_trained_and_the_model_stops(teaching, tmp_path, tied):
     model, output = write_base_model(tmp_path / "model", tied), tmp_path / "out"
     status = jobs.run(teaching(model), tmp_path)
