@@ -11,7 +11,7 @@ from tensorboardX.proto.event_pb2 import Event
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.evaluation import held_out, samples
-from tests.support import attempts, jobs, preferences
+from tests.support import attempts, jobs, models, preferences
 from tests.support.preferences import recipe
 
 attempt = attempts.attempt
@@ -20,17 +20,36 @@ MOST_ANSWER_TOKENS = samples.MOST_ANSWER_TOKENS
 PROMPTS = ["Where is my order?", "Say <end> twice."]
 
 
-def overfitting(folder, **evaluation):
-    """Four rows are learnt by heart, and others are held out."""
-    rows = preferences.rows_for("sft", slice(16))
-    train, other = (
-        preferences.write(folder / name, part) for name, part in (("a.jsonl", rows[:4]), ("b.jsonl", rows[4:]))
-    )
-    return {
-        "dataset": {"uri": train, "evalFraction": None, "eval": {"uri": other}},
-        "training": {"epochs": None, "maxSteps": 60, "batchSize": 4, "learningRate": 0.02, "checkpointEverySteps": 3},
-        "evaluation": {"everySteps": 2, "patience": 3, **evaluation},
-    }
+@pytest.fixture(scope="module")
+def sure_model(tmp_path_factory):
+    """Its head has weights large enough for it to become sure of an answer."""
+    return models.write_tiny_model(tmp_path_factory.mktemp("sure"), initializer_range=0.2)
+
+
+@pytest.fixture
+def overfitting(sure_model, tmp_path):
+    """The held-out answers begin as the learnt ones do. That is learnt first, and then the wrong ending by heart."""
+
+    def rows(name, ending):
+        answers = [{"prompt": f"Ticket {number}?", "completion": f"Queue: {ending}"} for number in range(4)]
+        return {"uri": preferences.write(tmp_path / name, answers)}
+
+    def spec(**evaluation):
+        return {
+            "model": {"uri": f"file://{sure_model}"},
+            "dataset": rows("a.jsonl", "billing. Priority: low.")
+            | {"evalFraction": None, "eval": rows("b.jsonl", "xyz")},
+            "training": {
+                "epochs": None,
+                "maxSteps": 60,
+                "batchSize": 4,
+                "learningRate": 0.003,
+                "checkpointEverySteps": 3,
+            },
+            "evaluation": {"everySteps": 2, "patience": 3, **evaluation},
+        }
+
+    return spec
 
 
 def plainly_loaded(model, folder=None):
@@ -68,25 +87,25 @@ def short_answers(monkeypatch):
 
 
 @pytest.mark.parametrize("keep_best", [None, False])
-def test_a_run_that_overfits_stops_early_and_saves_the_best_step(attempt, tiny_model, tmp_path, keep_best):
-    setup = attempt(**overfitting(tmp_path, keepBest=keep_best, prompts=PROMPTS))
+def test_a_run_that_overfits_stops_early_and_saves_the_best_step(attempt, overfitting, sure_model, tmp_path, keep_best):
+    setup = attempt(**overfitting(keepBest=keep_best, prompts=PROMPTS))
     report = jobs.report_in(tmp_path / "out")
     steps, losses = len(report["losses"]), {each["step"]: each["loss"] for each in report["evaluations"]}
     best = min(losses, key=losses.get)
     assert (report["stoppedEarly"], report["bestStep"], [*losses]) == (True, best, [*range(2, best + 7, 2)])
     assert (steps, losses[steps] > losses[best] + 0.005) == (best + 6, True)
-    kept, trained = steps if keep_best is False else best, plainly_loaded(tiny_model, tmp_path / "out/adapter")
+    kept, trained = steps if keep_best is False else best, plainly_loaded(sure_model, tmp_path / "out/adapter")
     assert (report["adapterStep"], report["evalLossAfter"]) == (kept, losses[kept])
     assert loss_of(trained, setup.data.held_out) == pytest.approx(losses[kept], abs=1e-4)
     before, after = (
-        answer_of(each, setup.base.tokenizer, PROMPTS[0]) for each in (plainly_loaded(tiny_model), trained)
+        answer_of(each, setup.base.tokenizer, PROMPTS[0]) for each in (plainly_loaded(sure_model), trained)
     )
     assert report["samples"][0] == {"prompt": PROMPTS[0], "before": before, "after": after}
     assert ([each["prompt"] for each in report["samples"]], before != after) == (PROMPTS, True)
 
 
-def test_stops_in_steps_and_in_evaluations_change_nothing(attempt, tmp_path, monkeypatch):
-    spec = overfitting(tmp_path, prompts=PROMPTS[:1])
+def test_stops_in_steps_and_in_evaluations_change_nothing(attempt, overfitting, tmp_path, monkeypatch):
+    spec = overfitting(prompts=PROMPTS[:1])
     attempt(**spec, output={"uri": f"file://{tmp_path}/whole"})
     # Each step asks once, and so does each evaluation.
     requests, count = iter([False] * 2 + [True] + [False] * 2 + [True] + [False] * 4 + [True] + [False] * 99), 0
@@ -173,9 +192,11 @@ def test_the_trackers_get_the_rewards_and_each_sources_loss(attempt, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("strategy", ["ddp", "zero2", "zero3", "fsdp"])
-def test_two_pods_stop_at_the_same_step_with_the_same_answers(attempt, training, tmp_path, monkeypatch, strategy):
+def test_two_pods_stop_at_the_same_step_with_the_same_answers(
+    attempt, overfitting, training, tmp_path, monkeypatch, strategy
+):
     monkeypatch.setattr(samples, "MOST_ANSWER_TOKENS", MOST_ANSWER_TOKENS)
-    spec = overfitting(tmp_path, prompts=[*PROMPTS, "Why?"])
+    spec = overfitting(prompts=[*PROMPTS, "Why?"])
     attempt("train", **spec)
     status = jobs.run(training(tmp_path / "pods", **spec, distributed={"pods": 2, "strategy": strategy}), tmp_path)
     found, expected = jobs.report_in(tmp_path / "pods"), jobs.report_in(tmp_path / "out")
