@@ -87,7 +87,7 @@ class RowParser:
         if self._format == "text":
             return self._plain_text(row)
         turns = self._turns(row)
-        if self._has_pair(self._unread) and (not turns or turns[-1]["role"] != "assistant"):
+        if (not turns or turns[-1]["role"] != "assistant") and self._has_pair(self._unread):
             raise row.error(ARE_PAIRS)
         if label := metadata.take_bad_label(self._unread):
             advice = f"To learn such answers all the same, add {label} to spec.dataset.ignore"
@@ -96,7 +96,7 @@ class RowParser:
                 "To learn to avoid them, set spec.objective.type to kto."
             )
         content = self._conversation(row, turns)
-        return dataclasses.replace(content, is_excluded=content.is_excluded or bool(label))
+        return dataclasses.replace(content, is_excluded=True) if label else content
 
     def _settle_format(self, row: Row) -> None:
         self._format = self._format or self._matching_format(list(row.values)) or self._requested_format(row)
@@ -215,7 +215,7 @@ class RowParser:
     def _key(self, columns: Iterable[str], column: str) -> str | None:
         """Find the file's own spelling of a column's name, which may differ in case and in outer spaces."""
         name = self._name(column)
-        spellings = (metadata.folded(name), _ALIASES.get(name))
+        spellings = (metadata.folded(name), _ALIASES[name]) if name in _ALIASES else (metadata.folded(name),)
         alike = (key for spelling in spellings for key in columns if metadata.folded(key) == spelling)
         return name if name in columns else next(alike, None)
 

@@ -66,9 +66,14 @@ def of(sizes: Sequence[int], weights: Sequence[float | None], batch_size: int, s
     """Return the order over sources with these numbers of examples. An epoch has as many as they have together."""
     if len(sizes) == 1:
         return Order(sizes[0], batch_size, seed)
-    shares = [weight or size for weight, size in zip(weights, sizes, strict=True)]
-    quotas = tuple(max(1, round(sum(sizes) * share / sum(shares))) for share in shares)
+    settled = weights_of(sizes, weights)
+    quotas = tuple(max(1, round(sum(sizes) * weight / sum(settled))) for weight in settled)
     return MixedOrder(sum(quotas), batch_size, seed, tuple(sizes), quotas)
+
+
+def weights_of(sizes: Sequence[int], weights: Sequence[float | None]) -> list[float]:
+    """Give each source that has no weight its number of examples for one."""
+    return [weight or size for weight, size in zip(weights, sizes, strict=True)]
 
 
 def predecessors(count: int, seed: int) -> NDArray[np.int64]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qlorajob.api.plan import Plan
+from qlorajob_trainer.data import order
 from qlorajob_trainer.data.examples import Data
 from qlorajob_trainer.data.masks import Example
 
@@ -39,9 +40,9 @@ def _images(example: Example) -> bytes:
 
 
 def _unset_weights(data: Data) -> Iterator[str]:
-    sizes = np.bincount(data.train.sources)
+    sizes = np.bincount(data.train.sources).tolist()
     sources = data.summary.sources[: len(sizes)]
-    shares = np.array([source.weight or size for source, size in zip(sources, sizes, strict=True)])
+    shares = np.array(order.weights_of(sizes, [source.weight for source in sources]))
     if len({source.weight is None for source in sources}) > 1:
         told = ", ".join(
             f"{share:.2%} spec.{each.field}" for share, each in zip(shares / shares.sum(), sources, strict=True)

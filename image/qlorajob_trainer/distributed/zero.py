@@ -50,12 +50,12 @@ class ZeroModel(ParallelModel):
                 utils.lazy_init_hp_params_optimizer_state(zero.bit16_groups[number], shard, zero.optimizer.state)
 
     def assign(self, weights: dict[str, torch.Tensor]) -> None:
-        if not self.is_sharded:
-            return super().assign(weights)
-        self.module.empty_partition_cache()  # small weights stay gathered, and would keep their values
-        for name, weight in self.weights.items():
-            weight.ds_tensor.data.copy_(_shard_of(weights[name], weight))
-        return None
+        if self.is_sharded:
+            self.module.empty_partition_cache()  # small weights stay gathered, and would keep their values
+            for name, weight in self.weights.items():
+                weight.ds_tensor.data.copy_(_shard_of(weights[name], weight))
+        else:
+            super().assign(weights)
 
     def state(self) -> TrainingState:
         gather, step = utils.safe_get_full_optimizer_state, self._adam_states[0]["step"]

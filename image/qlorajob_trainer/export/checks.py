@@ -17,6 +17,7 @@ from qlorajob_trainer.data.micro_batches import BatchSplitter
 from qlorajob_trainer.kernels.fast_paths import FastPath
 from qlorajob_trainer.kernels.forward import ForwardPass
 from qlorajob_trainer.kernels.head import ChunkedHead
+from qlorajob_trainer.objectives.sft import Sft
 from qlorajob_trainer.preflight.setup import Setup
 
 # Each pass reads a model that is left on disk, so the sample is small.
@@ -55,8 +56,8 @@ class LossCheck:
     def loss_of(self, model: Any) -> float:
         forward = self._forward_pass(model.eval().requires_grad_(False))
         batches = map(forward.collate, self._batches)
-        total = sum(float(-forward.log_probs(batch).sum()) for batch in batches)
-        return total / sum(example.supervised_count for example in self.sample)
+        total = sum(float(Sft().summed_loss(forward.log_probs(batch), batch)) for batch in batches)
+        return total / Sft().denominator(self.sample)
 
     def require_alike(self, result: str, found: float, expected: float | None) -> None:
         share, slack = self._tolerance

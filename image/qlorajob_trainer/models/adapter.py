@@ -15,13 +15,13 @@ from transformers import set_seed
 from qlorajob.api.plan import Plan
 from qlorajob.api.reasons import Reason
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.models import architecture, experts, targets, token_rows
+from qlorajob_trainer.models import adapter_config, architecture, experts, targets, token_rows
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.models.token_rows import TokenRows
 
 Weights = dict[str, torch.Tensor]
 
-WEIGHTS_FILE, CONFIG_FILE = "adapter_model.safetensors", "adapter_config.json"
+WEIGHTS_FILE, CONFIG_FILE = "adapter_model.safetensors", adapter_config.FILE
 
 
 def add(model: Any, plan: Plan, base: ModelInfo, rows: TokenRows | None = None) -> Any:

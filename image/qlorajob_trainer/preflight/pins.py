@@ -12,7 +12,7 @@ from huggingface_hub.utils import httpx
 from qlorajob.api.base import Model
 from qlorajob.api.plan import Place, Plan
 from qlorajob_trainer.data import sources
-from qlorajob_trainer.models import adapter, base_model
+from qlorajob_trainer.models import adapter_config, base_model
 from qlorajob_trainer.storage import documents
 from qlorajob_trainer.storage.documents import TrainingIdentity
 from qlorajob_trainer.storage.output import REPORT_FILE, RESULTS, OutputWriter
@@ -113,7 +113,7 @@ def _kept(
 def _adapter_commit(place: Place, revision: str) -> str | None:
     """Return None for an adapter that is not there. Fetching it says why."""
     try:
-        return Path(hf_hub_download(place.name, adapter.CONFIG_FILE, revision=revision)).parent.name
+        return Path(hf_hub_download(place.name, adapter_config.FILE, revision=revision)).parent.name
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.EntryNotFoundError):
         return None
 

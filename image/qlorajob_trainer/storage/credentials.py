@@ -21,7 +21,7 @@ def variable(place: Place, name: str) -> str | None:
 def has_secret(place: Place) -> bool:
     """Say whether a bucket's `credentialsSecret` has reached this process. Outside a cluster it does not."""
     prefix = credentials_prefix(place.field)
-    others = tuple(prefix + name for name in ("TOKEN", "REVISION", "ADAPTER", "PUBLISH_", "MIX_", "EVAL_"))
+    others = tuple(prefix + name for name in ("TOKEN", "REVISION", "PUBLISH_", "MIX_", "EVAL_"))
     is_named = getattr(place, BUCKET_SECTIONS[place.scheme]).credentials_secret is not None
     return is_named and any(name.startswith(prefix) and not name.startswith(others) for name in os.environ)
 
