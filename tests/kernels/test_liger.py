@@ -81,6 +81,15 @@ def test_other_families_get_the_kernels_that_match_their_code(tmp_path, config, 
         assert max(in_process.errors_against(expected, forward, EXAMPLES)) < 1e-4
 
 
+def test_the_fused_loss_serves_a_head_with_trained_rows(tmp_path):
+    adapted = partly_trained(LLAMA, tmp_path, rows={"lm_head": [*{int(each.tokens[-1]) for each in EXAMPLES}]})
+    expected = in_process.plain_result(adapted, EXAMPLES)
+    with Patches() as patches:
+        forward, unsuitable = put_on(adapted, [FastPath.CHUNKED_LOSS, FastPath.FUSED_LOSS], patches)
+        assert unsuitable == []
+        assert max(in_process.errors_against(expected, forward, EXAMPLES)) < 1e-4
+
+
 def test_a_feed_forward_layer_with_a_clamp_is_left_alone():
     class Clamped(liger.LlamaMLP):
         def forward(self, x):

@@ -55,6 +55,7 @@ def test_only_the_new_rows_are_trained_and_the_results_load(attempt, tmp_path, c
     setup, first = attempt(**adding(base, **EXACT, lora={"modulesToSave": whole})), with_first_rows(base)
     report, examples = jobs.report_in(output), setup.data.held_out
     assert (report["evalLossBefore"], report["warnings"]) == (loss_of(first, examples), [])
+    assert ("a chunked loss" in report["optimisations"]) == ("lm_head" not in whole)
     assert set(IDS) < set(examples[0].tokens[examples[0].supervised])
     plain_peft.assert_results_have_the_trained_loss(setup, base, output)
     assert report["evalLossAfter"] == loss_of(
@@ -148,9 +149,13 @@ def test_an_encoder_decoder_model_is_refused(attempt, tiny_t5):
 
 @pytest.mark.long
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "zero3"])
-@pytest.mark.parametrize("whole", [[], ["embed_tokens"]], ids=["rows", "a whole embedding"])
-def test_each_strategy_gives_one_processs_losses_also_when_resumed(attempt, training, tmp_path, strategy, whole):
-    spec = adding(plain_peft.write_base(tmp_path / "base"), lora={"modulesToSave": whole}, output={"merge": True})
+@pytest.mark.parametrize(
+    ("tied", "whole"), [(False, []), (True, []), (False, ["embed_tokens"])], ids=["rows", "tied", "a whole embedding"]
+)
+def test_each_strategy_gives_one_processs_losses_also_when_resumed(attempt, training, tmp_path, strategy, tied, whole):
+    tokens = [*TOKENS, *(f"<{number}>" for number in range(30))]  # ZeRO-3 would keep fewer rows gathered
+    base = plain_peft.write_base(tmp_path / "base", tie_word_embeddings=tied)
+    spec = adding(base, tokens, lora={"modulesToSave": whole}, output={"merge": True})
     spec["training"] = attempts.SHORT["training"] | {"maxSteps": 4, "keepCheckpoints": 4}
     attempt("train", **spec)
     losses, output = jobs.report_in(tmp_path / "out")["losses"], tmp_path / "ranks"
@@ -159,4 +164,5 @@ def test_each_strategy_gives_one_processs_losses_also_when_resumed(attempt, trai
         status = jobs.run(job, tmp_path)
         assert (status["phase"], status["attempts"][0].get("fromStep", 0)) == ("Succeeded", step)
         assert jobs.report_in(output)["losses"] == pytest.approx(losses, abs=1e-3)
+        assert "a chunked loss" in jobs.report_in(output)["optimisations"]
         jobs.rewind(output, 2)

@@ -106,6 +106,35 @@ def test_each_token_has_its_own_log_probability_and_gradient(tmp_path, case):
         assert not in_process.take_gradient(adapted).any()
 
 
+@pytest.mark.parametrize(
+    ("case", "table"),
+    [
+        ("a head with a bias", "lm_head"),
+        ("divided logits", "lm_head"),
+        ("capped logits", "model.embed_tokens"),  # the head is tied to it
+    ],
+)
+def test_a_head_with_trained_rows_is_chunked_too(tmp_path, case, table):
+    tokens = [
+        *dict.fromkeys([*EXAMPLES[1].tokens[::-40].tolist(), 0])
+    ]  # targets of several chunks, and one that is none
+    adapted = partly_trained(MODELS[case][0], tmp_path, rows={table: tokens})
+    (rows,) = (weight for name, weight in adapter.trainable(adapted).items() if "lora" not in name)
+
+    def weighted(forward):
+        log_probs = forward.log_probs(forward.collate(EXAMPLES))
+        (log_probs * torch.linspace(-1, 2, len(log_probs))).sum().backward()
+        return log_probs.detach(), rows.grad.clone(), in_process.take_gradient(adapted)
+
+    expected = weighted(in_process.trial_of(adapted).plain)
+    with selected(adapted) as selection:
+        assert CHUNKED in selection.used, selection.dropped
+        for found, wanted in zip(weighted(selection.forward), expected, strict=True):
+            assert torch.dist(found, wanted) < 1e-4 * wanted.norm()
+        assert in_process.one_pass(selection.forward, selection.forward.collate([])) == 0, "an idle rank's filler"
+        assert not in_process.take_gradient(adapted).any()
+
+
 def test_no_example_can_see_another(llama):
     with selected(llama) as selection:
         inputs = selection.forward.collate([example(0, 30), example(1, 20), example(2, 9)]).inputs

@@ -59,10 +59,10 @@ def quantized(plan, base, dtype=torch.float32, device=CPU):
     return loaded.model
 
 
-def load(folder, dtype=torch.float32, device=CPU, **spec):
+def load(folder, dtype=torch.float32, device=CPU, rows=None, **spec):
     plan = plan_of(model={"uri": f"file://{folder}"}, **spec)
     base = base_model.inspect(plan, None)
-    return adapter.add(quantized(plan, base, dtype, device), plan, base)
+    return adapter.add(quantized(plan, base, dtype, device), plan, base, rows)
 
 
 def partly_trained(config, folder, dtype=torch.float32, **spec):

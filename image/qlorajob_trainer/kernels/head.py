@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from qlorajob.sizing.memory import LOGIT_ROWS_AT_ONCE
 from qlorajob_trainer.data.collation import MicroBatch
+from qlorajob_trainer.models import token_rows
 from qlorajob_trainer.models.patches import Unsuitable
 
 CrossEntropy = Callable[[Tensor, Tensor, float | None, bool], Tensor]
@@ -33,7 +34,7 @@ def cross_entropy(logits: Tensor, targets: Tensor, cap: float | None, with_gradi
 
 @dataclass(frozen=True)
 class ChunkedHead:
-    """A frozen head whose logits the model turns into `cap * tanh(scale * logits / cap)`."""
+    """A head that is frozen but for single rows, whose logits become `cap * tanh(scale * logits / cap)`."""
 
     scale: float = 1.0
     cap: float | None = None
@@ -45,10 +46,10 @@ class ChunkedHead:
 
         Each family has its own names for them, and some multiply by the number that others divide by.
         """
-        head = model.get_output_embeddings()
-        if type(head) is not torch.nn.Linear or any(weight.requires_grad for weight in head.parameters()):
+        frozen = token_rows.frozen_part(head := model.get_output_embeddings())
+        if type(frozen) is not torch.nn.Linear or any(weight.requires_grad for weight in frozen.parameters()):
             raise Unsuitable("the model's head is trained, or is no plain linear layer")
-        known = torch.linspace(-300, 300, head.out_features, device=head.weight.device)
+        known = torch.linspace(-300, 300, frozen.out_features, device=frozen.weight.device)
         known[0], known[1] = _TINY, _HUGE
         with head.register_forward_hook(lambda *_: known.clone()[None, None]), torch.no_grad():
             found = run().flatten().float()
@@ -64,53 +65,72 @@ class ChunkedHead:
 
         The head itself gets no rows. The chunks are computed within its call, while ZeRO-3 has its weight gathered.
         """
-        found: list[Tensor] = []
+        frozen, found = token_rows.frozen_part(head), list[Any]()
 
         def take_hidden_states(_: Any, inputs: tuple[Tensor]) -> Tensor:
-            found.append(supervised_rows(inputs[0], batch))
+            hidden = supervised_rows(inputs[0], batch)
+            found.append((hidden, *(token_rows.trained_logits(head, hidden) or (None, None))))
             return inputs[0].detach()[:, :0]
 
         def compute(*_: Any) -> None:
-            found.append(_Chunks.apply(found.pop(), batch.targets, head, self))
+            found.append(_Chunks.apply(*found.pop(), batch.targets, frozen, self))
 
         with (
             head.register_forward_pre_hook(take_hidden_states, prepend=True),
-            head.register_forward_hook(compute, prepend=True),  # both come before DeepSpeed's hooks
+            frozen.register_forward_hook(compute, prepend=True),  # both come before DeepSpeed's hooks
         ):
             run()
         (log_probs,) = found
-        return log_probs
-
-    def of_chunk(self, hidden: Tensor, targets: Tensor, head: Any, gradient: Tensor | None) -> Tensor:
-        """Return a chunk's losses and fill `gradient` in. Its logits are freed on return, before the next are made."""
-        logits = torch.nn.functional.linear(hidden.to(head.weight.dtype), head.weight, head.bias)
-        if self.scale != 1:
-            logits *= self.scale
-        loss = self.cross_entropy(logits, targets, self.cap, gradient is not None)
-        if gradient is not None:
-            gradient.copy_(logits @ head.weight)
-        return loss
+        return cast(Tensor, log_probs)
 
 
 class _Chunks(torch.autograd.Function):
     """Works out each row's gradient while its chunk's logits are at hand, so that none is kept or made twice."""
 
     @staticmethod
-    def forward(context: Any, hidden: Tensor, targets: Tensor, head: Any, chunked: ChunkedHead) -> Tensor:
+    def forward(
+        context: Any,
+        hidden: Tensor,
+        tokens: Tensor | None,
+        trained: Tensor | None,
+        targets: Tensor,
+        head: Any,
+        chunked: ChunkedHead,
+    ) -> Tensor:
+        """`trained` has the logits of the `tokens` whose rows are trained. They take the place of the head's own."""
         losses = hidden.new_empty(len(targets), dtype=torch.float32)
-        context.gradient = torch.empty_like(hidden) if context.needs_input_grad[0] else None
-        context.scale = chunked.scale
+        with_gradient = any(context.needs_input_grad)
+        of_hidden = torch.empty_like(hidden) if with_gradient else None
+        of_trained = torch.empty_like(trained) if with_gradient and trained is not None else None
+
+        def compute(rows: slice) -> None:
+            """A chunk's logits are freed on return, before the next are made."""
+            logits = torch.nn.functional.linear(hidden[rows].to(head.weight.dtype), head.weight, head.bias)
+            if trained is not None:
+                logits[:, tokens] = trained[rows].to(logits.dtype)
+            if chunked.scale != 1:
+                logits *= chunked.scale
+            losses[rows] = chunked.cross_entropy(logits, targets[rows], chunked.cap, with_gradient)
+            if of_trained is not None:
+                of_trained[rows] = logits[:, tokens]
+                logits.index_fill_(1, tokens, 0)
+            if of_hidden is not None:
+                of_hidden[rows] = logits @ head.weight
+
         at_once = LOGIT_ROWS_AT_ONCE[hidden.device.type]
         for start in range(0, len(targets), at_once):
-            rows = slice(start, start + at_once)
-            gradient = None if context.gradient is None else context.gradient[rows]
-            losses[rows] = chunked.of_chunk(hidden[rows], targets[rows], head, gradient)
+            compute(slice(start, start + at_once))
+        context.gradients, context.scale = (of_hidden, of_trained), chunked.scale
         return losses.neg_()
 
     @staticmethod
-    def backward(context: Any, of_log_probs: Tensor) -> tuple[Tensor, None, None, None]:
-        gradient, context.gradient = context.gradient, None
-        return (gradient.float() * (of_log_probs[:, None] * -context.scale)).to(gradient.dtype), None, None, None
+    def backward(context: Any, of_log_probs: Tensor) -> tuple[Tensor | None, ...]:
+        gradients, context.gradients = context.gradients, None
+        factors = of_log_probs[:, None] * -context.scale
+        of_hidden, of_trained = (
+            None if each is None else (each.float() * factors).to(each.dtype) for each in gradients
+        )
+        return of_hidden, None, of_trained, None, None, None
 
 
 def supervised_rows(states: Tensor, batch: MicroBatch) -> Tensor:

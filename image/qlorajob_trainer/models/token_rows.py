@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from peft.tuners.trainable_tokens import TrainableTokensLayer
+from peft.utils import TrainableTokensWrapper
 from torch import Tensor
 
 from qlorajob.api.spec import Lora
@@ -56,20 +57,38 @@ def spare_memory(adapted: Any) -> None:
     """Replace PEFT's forward pass, which copies the whole table and computes a gradient for all of it."""
     for layer in _layers(adapted):
         (tokens,) = layer.token_indices.values()
-        layer.forward = functools.partial(_forward, layer, torch.tensor(tokens, device=layer.base_layer.weight.device))
+        forward = _embedded if isinstance(layer.base_layer, torch.nn.Embedding) else _logits
+        layer.forward = functools.partial(forward, layer, torch.tensor(tokens, device=layer.base_layer.weight.device))
+
+
+def frozen_part(head: Any) -> Any:
+    """Return the layer below a head's trained rows, or the head itself if it has none."""
+    return head.token_adapter.base_layer if isinstance(head, TrainableTokensWrapper) else head
+
+
+def trained_logits(head: Any, hidden: Tensor) -> tuple[Tensor, Tensor] | None:
+    """Return the tokens whose rows of the head are trained, and their logits. `spare_memory` must have been called."""
+    # As a call of the module, since ZeRO-3 gathers the rows only for that and for its backward pass.
+    return head.token_adapter(hidden, only_trained=True) if isinstance(head, TrainableTokensWrapper) else None
 
 
 def _layers(adapted: Any) -> list[Any]:
     return [module for module in adapted.modules() if isinstance(module, TrainableTokensLayer)]
 
 
-def _forward(layer: Any, tokens: Tensor, inputs: Tensor) -> Tensor:
+def _logits(layer: Any, tokens: Tensor, hidden: Tensor, only_trained: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+    base, (name,) = layer.base_layer, layer.token_indices
+    own = hidden @ layer.trainable_tokens_delta[name].to(hidden.dtype).T
+    own = own if base.bias is None else own + base.bias[tokens]
+    if only_trained:
+        return tokens, own
+    result: Tensor = base(hidden)
+    return result.index_copy(-1, tokens, own.to(result.dtype))
+
+
+def _embedded(layer: Any, tokens: Tensor, inputs: Tensor) -> Tensor:
     base, (name,) = layer.base_layer, layer.token_indices
     result, rows = base(inputs), layer.trainable_tokens_delta[name]
-    if not isinstance(base, torch.nn.Embedding):
-        own = inputs @ rows.to(inputs.dtype).T
-        shift = 0 if base.bias is None else base.bias[tokens]
-        return result.index_copy(-1, tokens, (own + shift).to(result.dtype))
     matches = inputs[..., None] == tokens
     scale = getattr(base, "embed_scale", 1.0)  # Gemma's embedding multiplies its rows
     return torch.where(matches.any(-1, keepdim=True), (rows[matches.int().argmax(-1)] * scale).to(result.dtype), result)

@@ -44,7 +44,6 @@ class Paths:
     def expected(cls, shape: ModelShape, plan: Plan, dtype_bytes: int) -> "Paths":
         """Predict the trainer's choice. The trainer knows once it has tried the fast paths on the loaded model."""
         trains_the_head = any("head" in name for name in (*plan.lora.modules_to_save, *plan.lora.target_modules))
-        trains_the_head |= bool(plan.add_tokens)
         on_gpu = plan.device == "cuda"
         liger_applies = on_gpu and any(each.name.endswith("gate_proj") for each in shape.weights.projections)
         return cls(
@@ -224,7 +223,8 @@ def _logit_bytes(work: Workload, tokens: int) -> int:
     if work.paths.logits != "chunked":  # in fp32, their logarithms and two gradients
         return shape.vocabulary * tokens * (12 + (dtype_bytes if shape.caps_logits else 0))
     in_fp32 = 0 if work.paths.fused_loss else 4 * ((dtype_bytes < 4) + shape.caps_logits)
-    return shape.vocabulary * min(tokens, LOGIT_ROWS_AT_ONCE[work.plan.device]) * (dtype_bytes + in_fp32)
+    chunk = shape.vocabulary * min(tokens, LOGIT_ROWS_AT_ONCE[work.plan.device]) * (dtype_bytes + in_fp32)
+    return chunk + len(work.plan.add_tokens or ()) * tokens * 12  # the added tokens' logits are not chunked
 
 
 def _offloads(plan: Plan, what: str) -> bool:
