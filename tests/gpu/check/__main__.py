@@ -19,6 +19,7 @@ PARTS = {
     "fast-paths": "fast_paths.each_against_plain",
     "training": "suites.training",
     "speed-8b": "speed.with_checkpointing",
+    "recipes": "suites.recipes",
     "dpo-short-prompts": "speed.of_dpo_with_short_prompts",
     "dpo-long-prompts": "speed.of_dpo_with_long_prompts",
     "experts": "speed.of_experts",

@@ -9,13 +9,21 @@ from tests.support import jobs
 
 
 def training(options):
-    """Their models are tiny, so several share the GPUs."""
-    workers = min(4, len(os.sched_getaffinity(0)) // 4)
-    yield from _run("test_gpu_training.py", options, *(["--numprocesses", str(workers)] if workers > 1 else []))
+    yield from _run("test_gpu_training.py", options, *_several_at_once())
+
+
+def recipes(options):
+    yield from _run("test_gpu_recipes.py", options, *_several_at_once())
 
 
 def faults(options):
     yield from _run("test_gpu_faults.py", options)
+
+
+def _several_at_once():
+    """The models are tiny, so several share the GPUs."""
+    workers = min(4, len(os.sched_getaffinity(0)) // 4)
+    return ["--numprocesses", str(workers)] if workers > 1 else []
 
 
 def _run(file, options, *arguments):
