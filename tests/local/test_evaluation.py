@@ -158,6 +158,12 @@ def test_held_out_rows_that_are_trained_on_are_warned_of(attempt, tmp_path):
     assert (len(setup.data.train), len(setup.data.held_out)) == (10, 5)
 
 
+def test_a_repeated_row_that_is_held_out_by_default_is_warned_of(attempt, tmp_path):
+    twice = preferences.write(tmp_path / "twice.jsonl", preferences.rows_for("sft", slice(10)) * 2)
+    (warning,) = attempt("claim", dataset={"uri": twice, "evalFraction": None}).warnings
+    assert warning.startswith("1 of 1 held-out rows (first: twice.jsonl line ")
+
+
 def test_other_settings_of_the_evaluation_are_another_training(attempt, tmp_path):
     attempt("train", evaluation={"everySteps": 1})
     with pytest.raises(Diagnosed, match="a different evaluation"):

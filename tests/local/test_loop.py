@@ -114,7 +114,8 @@ def test_a_model_of_unknown_sizes_fills_the_tokens_of_its_longest_example(train,
 
 
 def test_a_guessed_encoding_reaches_the_log_and_the_report(train, tmp_path, capsys):
-    (path := tmp_path / "rows.csv").write_text("prompt,completion\n" + "Как сбросить пароль?,Никак\n" * 8, "cp1251")
+    rows = "".join(f"Как сбросить пароль {number}?,Никак\n" for number in range(8))
+    (path := tmp_path / "rows.csv").write_text(f"prompt,completion\n{rows}", "cp1251")
     report = train(dataset={"uri": f"file://{path}"}, output={"uri": f"file://{tmp_path}/out"}, training=SHORT)
     (warning,) = report.warnings
     assert warning.startswith("rows.csv was guessed to be cp1251")

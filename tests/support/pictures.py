@@ -75,6 +75,6 @@ def write_rows(folder, count=48):
         colour = list(COLOURS)[number % 4]
         (folder / f"images/{number}.png").write_bytes(picture(colour, number))
         rows.append({"messages": chat(f"<image>{QUESTION}", colour), "images": [f"images/{number}.png"]})
-        rows += [{"messages": chat("Hello.", "Hi.")}] * (number % 8 == 0)
+        rows += [{"messages": chat(f"Hello{'!' * (number // 8)}", "Hi.")}] * (number % 8 == 0)
     (folder / "train.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     return folder

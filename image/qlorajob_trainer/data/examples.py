@@ -69,6 +69,12 @@ class Examples:
         return np.asarray(self.sequence_lengths.sum(1))
 
     @property
+    def token_sums(self) -> NDArray[np.int32]:
+        """A cheap checksum of each example. It may overflow, since a wider type would copy all tokens."""
+        sums = np.add.reduceat(self.tokens, self.stored.index["start"][:: self._width], dtype=np.int32)
+        return np.asarray(sums[self.numbers])
+
+    @property
     def desirable(self) -> NDArray[np.bool_]:
         return self.stored.index["label"][self._width * self.numbers]
 

@@ -16,15 +16,14 @@ _MOST_IMBALANCE = 3
 
 def warnings(plan: Plan, data: Data) -> Iterator[str]:
     yield from data.summary.warnings
-    if plan.dataset.eval or plan.evaluation.every_steps:
-        yield from _overlap(data)
+    yield from _overlap(data)
     yield from _unset_weights(data)
     if plan.objective.type == "kto":
         yield from _imbalance(plan, data)
 
 
 def _overlap(data: Data) -> Iterator[str]:
-    candidates = data.train.where(np.isin(data.train.lengths, data.held_out.lengths))
+    candidates = data.train.where(np.isin(data.train.token_sums, data.held_out.token_sums))
     trained = set(map(_digest, candidates))
     if seen := list(dict.fromkeys(example.location for example in data.held_out if _digest(example) in trained)):
         rows = f"{len(seen):,} of {data.rows_held_out:,} held-out rows (first: {seen[0]})"
