@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qlorajob.api.base import Model
 from qlorajob.api.spec import ObjectiveType
@@ -139,6 +141,11 @@ class StoredSequences:
             for start, *own in map(json.loads, (folder / _IMAGE_INDEX_FILE).read_bytes().splitlines())
         }
         """The images of each sequence that has some, by the sequence's start."""
+
+    @functools.cached_property
+    def token_sums(self) -> NDArray[np.int32]:
+        """Each sequence's sum. It may overflow, since a wider type would copy all tokens."""
+        return np.asarray(np.add.reduceat(self.tokens, self.index["start"], dtype=np.int32))
 
     def __getitem__(self, number: int) -> Example:
         start, end, _, place, place_end, label = self.index[number].item()

@@ -70,9 +70,8 @@ class Examples:
 
     @property
     def token_sums(self) -> NDArray[np.int32]:
-        """A cheap checksum of each example. It may overflow, since a wider type would copy all tokens."""
-        sums = np.add.reduceat(self.tokens, self.stored.index["start"][:: self._width], dtype=np.int32)
-        return np.asarray(sums[self.numbers])
+        """A cheap checksum of each example, which covers its first sequence."""
+        return self.stored.token_sums[self._width * self.numbers]
 
     @property
     def desirable(self) -> NDArray[np.bool_]:

@@ -16,7 +16,8 @@ _MOST_IMBALANCE = 3
 
 def warnings(plan: Plan, data: Data) -> Iterator[str]:
     yield from data.summary.warnings
-    yield from _overlap(data)
+    if data.held_out:
+        yield from _overlap(data)
     yield from _unset_weights(data)
     if plan.objective.type == "kto":
         yield from _imbalance(plan, data)
