@@ -87,48 +87,34 @@ def test_without_flash_attention_no_kernel_is_given_grouped_heads(tmp_path, monk
     assert heads == {(4, 4, 4, False)}
 
 
-@pytest.mark.parametrize("case", ["capped logits", "divided logits", "a trained head"])
-def test_each_token_has_its_own_log_probability_and_gradient(tmp_path, case):
-    """SFT weighs all tokens alike, which would hide a gradient that went to the wrong one."""
-
-    def weighted(forward):
-        log_probs = forward.log_probs(forward.collate(EXAMPLES))
-        (log_probs * torch.linspace(-1, 2, len(log_probs))).sum().backward()
-        return log_probs.detach(), in_process.take_gradient(adapted)
-
-    config, lora, _ = MODELS[case]
-    adapted = partly_trained(config, tmp_path, lora=lora)
-    expected = weighted(in_process.trial_of(adapted).plain)
-    with selected(adapted) as selection:
-        for found, wanted in zip(weighted(selection.forward), expected, strict=True):
-            assert torch.dist(found, wanted) < 1e-4 * wanted.norm()
-        assert in_process.one_pass(selection.forward, selection.forward.collate([])) == 0, "an idle rank's filler"
-        assert not in_process.take_gradient(adapted).any()
-
-
 @pytest.mark.parametrize(
     ("case", "table"),
     [
+        *((case, None) for case in ("capped logits", "divided logits", "a trained head")),
         ("a head with a bias", "lm_head"),
         ("divided logits", "lm_head"),
         ("capped logits", "model.embed_tokens"),  # the head is tied to it
     ],
 )
-def test_a_head_with_trained_rows_is_chunked_too(tmp_path, case, table):
-    tokens = [
-        *dict.fromkeys([*EXAMPLES[1].tokens[::-40].tolist(), 0])
-    ]  # targets of several chunks, and one that is none
-    adapted = partly_trained(MODELS[case][0], tmp_path, rows={table: tokens})
-    (rows,) = (weight for name, weight in adapter.trainable(adapted).items() if "lora" not in name)
+def test_each_token_has_its_own_log_probability_and_gradient(tmp_path, case, table):
+    """SFT weighs all tokens alike, which would hide a gradient that went to the wrong one.
+
+    Some rows of `table` are trained: those of targets in several chunks, and of a token that is none.
+    """
 
     def weighted(forward):
         log_probs = forward.log_probs(forward.collate(EXAMPLES))
         (log_probs * torch.linspace(-1, 2, len(log_probs))).sum().backward()
-        return log_probs.detach(), rows.grad.clone(), in_process.take_gradient(adapted)
+        of_tables = [weight.grad.clone() for name, weight in adapter.trainable(adapted).items() if "lora" not in name]
+        assert len(of_tables) == bool(table or lora)
+        return log_probs.detach(), *of_tables, in_process.take_gradient(adapted)
 
+    config, lora, used = MODELS[case]
+    rows = table and {table: [*dict.fromkeys([*EXAMPLES[1].tokens[::-40].tolist(), 0])]}
+    adapted = partly_trained(config, tmp_path, lora=lora, rows=rows)
     expected = weighted(in_process.trial_of(adapted).plain)
     with selected(adapted) as selection:
-        assert CHUNKED in selection.used, selection.dropped
+        assert (CHUNKED in selection.used) == (CHUNKED in used), selection.dropped
         for found, wanted in zip(weighted(selection.forward), expected, strict=True):
             assert torch.dist(found, wanted) < 1e-4 * wanted.norm()
         assert in_process.one_pass(selection.forward, selection.forward.collate([])) == 0, "an idle rank's filler"
