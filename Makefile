@@ -82,10 +82,11 @@ lock: install ## Pin requirements/ again from pyproject.toml
 	$(BIN)/pip install -qq uv
 	requirements/lock.sh
 
+# The type that mypy infers for a mixed tuple can depend on the hash seed, so a random one would vary its verdict.
 lint: install ## Style, types, import rules and generated files
 	$(BIN)/ruff check --quiet .
 	$(BIN)/ruff format --quiet --check .
-	$(BIN)/mypy
+	PYTHONHASHSEED=0 $(BIN)/mypy
 	$(BIN)/lint-imports --no-cache | tail -n 1 | grep ' 0 broken' || $(BIN)/lint-imports --no-cache
 	$(BIN)/python tools/generate.py --check
 

@@ -87,7 +87,8 @@ class ExampleWriter(contextlib.ExitStack):
             self._length += len(sequence.tokens)
             self._locations_length += len(place)
             entry = (start, self._length, self.rows, place_start, self._locations_length, sequence.is_desirable)
-            parts = (sequence.tokens, sequence.supervised, place, np.array(entry, _ENTRY))
+            record = np.array(entry, _ENTRY)
+            parts: list[NDArray[np.generic]] = [sequence.tokens, sequence.supervised, place, record]
             for file, part in zip(self._files, parts, strict=True):
                 file.write(part.tobytes())
             label = b"" if sequence.is_desirable else b"undesirable"
