@@ -93,6 +93,11 @@ class Practice:
         self.api.kubectl("create", "-f", "-", stdin=listed)
         self.stack.callback(self.api.kubectl, "delete", "--wait=false", "-f", "-", stdin=listed)
 
+    def add_crds(self, *definitions):
+        self.for_this_test(*definitions)
+        for definition in definitions:
+            self.api.wait_for_crd(definition["metadata"]["name"])
+
     def add_nodes(self, *nodes):
         self.for_this_test(*nodes)
         eventually(lambda: "node.kubernetes.io/not-ready" not in json.dumps(self.get("nodes")), pause=0.1)
@@ -211,8 +216,7 @@ def test_a_crd_that_is_missing_or_older_than_the_job(here, monkeypatch):
     older["spec"]["names"] = {"kind": "QLoraJob", "plural": "qlorajobs", "singular": "olderjob"}
     spec = older["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     del spec["properties"]["lora"]["properties"]["dora"]
-    here.for_this_test(older)
-    here.kubectl("wait", "--for=condition=Established", f"crd/{older['metadata']['name']}")
+    here.add_crds(older)
     eventually(lambda: "does not know spec.lora.dora." in here.doctor(newer).of("crd", "failed"), pause=0.1)
 
 
@@ -297,12 +301,14 @@ def test_each_state_of_a_claim(here, monkeypatch):
 
 @pytest.mark.long
 def test_a_new_claim_is_given_time_to_be_bound(here, monkeypatch):
-    here.apply(claim("new", volumeName="afterwards"))
+    # Without a class of its own, the volume could go to a claim that another test has left unbound.
+    own = {"storageClassName": here.namespace}
+    here.apply(claim("new", volumeName="afterwards", **own))
     monkeypatch.setattr(job_checks, "_BINDING_SECONDS", 0)
     assert "not bound to the volume afterwards" in here.doctor(flags=["--claim=new"]).of("claim", "failed")
     monkeypatch.setattr(job_checks, "_BINDING_SECONDS", 90)
     spec = {"capacity": {"storage": "1Gi"}, "accessModes": ["ReadWriteMany"], "hostPath": {"path": "/unused"}}
-    here.apply(thing("PersistentVolume", "afterwards", spec=spec))
+    here.apply(thing("PersistentVolume", "afterwards", spec=spec | own))
     assert "new is bound" in here.doctor(flags=["--claim=new", "--no-pods"]).of("claim", "passed")
 
 
@@ -341,8 +347,7 @@ def test_kueue(here):
     version, scopes = "kueue.x-k8s.io/v1beta2", {"LocalQueue": "Namespaced", "ClusterQueue": "Cluster"}
     scopes["AdmissionCheck"] = "Cluster"
     kinds = [stand_in_crd("kueue.x-k8s.io", kind, scope, "v1beta2") for kind, scope in scopes.items()]
-    here.for_this_test(*kinds)
-    here.kubectl("wait", "--for=condition=Established", *(f"crd/{kind['metadata']['name']}" for kind in kinds))
+    here.add_crds(*kinds)
     here.apply(
         *(local_queue("team", "True"), local_queue("held", "False"), local_queue("fleet", "True")),
         thing("ClusterQueue", "team", version, spec={}),

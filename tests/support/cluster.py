@@ -46,7 +46,7 @@ def control_plane(folder):
         subprocess.run([SCRIPTS / "up.sh", state], env=os.environ | {"NODES": "0"}, check=True)
         cluster = Cluster(state)
         cluster.helm("install", "qlorajob", CHART, "-n", "qlorajob", "--create-namespace")
-        cluster.kubectl("wait", "--for=condition=Established", "crd/qlorajobs.qlorajob.dev")
+        cluster.wait_for_crd("qlorajobs.qlorajob.dev")
         yield cluster
     finally:
         subprocess.run([SCRIPTS / "down.sh", state], check=True)
@@ -89,6 +89,14 @@ class Cluster:
     def children(self, kinds, name, namespace="default"):
         items = self.get(kinds, "-l", f"qlorajob.dev/job={name}", namespace=namespace)["items"]
         return sorted(items, key=lambda item: item["metadata"]["name"])
+
+    def wait_for_crd(self, name):
+        # A new CRD's conditions are null for a moment, and `kubectl wait` fails on that.
+        def established():
+            conditions = self.get("crd", name)["status"].get("conditions") or []
+            return any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
+
+        eventually(established, pause=0.1)
 
     def status(self, name, namespace="default"):
         return self.get("qlj", name, namespace=namespace)["status"]
