@@ -49,6 +49,18 @@ programs: .cache/programs/.installed .cache/azurite/.installed ## Install Kubern
 	$(BIN)/python $< $(@D)
 	@touch $@
 
+# The tests load what a job has written with these. They are apart, since the nodes and the demo do not need them.
+.cache/serving/.installed: | .venv/.installed
+	$(BIN)/python tests/cluster/install_programs.py $(@D) 'llama.cpp * cpu*' 'ollama * cpu*' oras skopeo
+	@touch $@
+
+# Debian's image registry, which is only unpacked, as installing it starts a service. Without it, its tests are skipped.
+.cache/registry/.installed: APT = apt-get -qq -o Dir::State::Lists="$$PWD/lists" -o Dir::Cache="$$PWD" -o APT::Sandbox::User=root
+.cache/registry/.installed:
+	mkdir -p $(@D)/lists/partial
+	-cd $(@D) && { $(APT) update; $(APT) download docker-registry; } && dpkg-deb --extract docker-registry_*.deb . && touch $(@F)
+	@rm -rf $(@D)/lists $(@D)/*.bin $(@D)/*.deb
+
 # Microsoft's emulator of Azure's storage. Where it cannot be installed, its tests are skipped and say so.
 .cache/azurite/.installed: | .venv/.installed
 	$(BIN)/python tests/cluster/install_programs.py $(@D) 'nodejs 22.*'
@@ -98,7 +110,7 @@ test: install ## Lint and every tier that this host can run; it names those that
 	@$(MAKE) --no-print-directory --jobs 2 test-cluster test-host
 
 # Triton chooses its interpreter on import, so the kernels' tests have processes of their own.
-test-host: lint programs .cache/kernels/.installed .cache/templates/.installed ## The half of `make test` that needs no nodes
+test-host: lint programs .cache/serving/.installed .cache/registry/.installed .cache/kernels/.installed .cache/templates/.installed ## The half of `make test` that needs no nodes
 	TRITON_INTERPRET=1 PYTHONPATH=.cache/kernels $(PYTEST) $(TWO_AT_ONCE) $(SELECTION) tests/kernels
 	$(PYTEST) $(TWO_AT_ONCE) $(SELECTION) tests/unit tests/api tests/local tests/gpu
 
@@ -133,7 +145,7 @@ gpu-check: ## Qualify this host's GPUs, into the file RESULTS. PARTS names some 
 	$(or $(READY_PYTHON),$(BIN)/python) -m tests.gpu.check --device $(DEVICE) --results $(RESULTS) \
 		--trl-python $(or $(READY_PYTHON),.cache/trl/bin/python --kernels .cache/kernels) $(PARTS)
 
-conformance: install programs .cache/trl/.installed ## The checks on public data and logs, from the folder SHARED
+conformance: install programs .cache/serving/.installed .cache/trl/.installed ## The checks on public data and logs, from the folder SHARED
 	$(PYTEST) $(TWO_AT_ONCE) --shared $(SHARED) tests/conformance
 
 bench-diagnosis: install programs ## How fast logs are read and verdicts arrive

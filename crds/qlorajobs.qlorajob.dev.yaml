@@ -1062,15 +1062,26 @@ spec:
                       ones that it was
 
                       trained against. `auto`, which is the default, takes those that give the lower loss on held-out rows.'
+                  formats:
+                    items:
+                      type: string
+                      enum:
+                      - gguf
+                    maxItems: 4
+                    type: array
+                    description: 'The adapter is also written in these formats. `gguf` writes `gguf/adapter.gguf` for llama.cpp,
+                      and a Modelfile
+
+                      for Ollama.'
                   publish:
                     description: Copies of the result, made once it is safe in the output.
                     items:
                       properties:
                         uri:
-                          description: '`hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`,
-                            `gs://BUCKET/PATH`
+                          description: '`hf://ORG/NAME` and `oci://REGISTRY/NAME:TAG` get the merged model if there is one,
+                            else the adapter.
 
-                            and `az://CONTAINER/PATH` get both.'
+                            `s3://BUCKET/PATH`, `gs://BUCKET/PATH` and `az://CONTAINER/PATH` get both.'
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -1154,13 +1165,54 @@ spec:
                                 used.'
                           type: object
                           description: How to reach an `az://` URI.
+                        oci:
+                          properties:
+                            credentialsSecret:
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                              description: 'A Secret of the type `kubernetes.io/dockerconfigjson`, with a login that may push.
+                                By default the Docker config
+
+                                of the job''s user is read.'
+                            ca:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              description: 'A PEM file of certificate authorities to trust beside the system''s: `configmap://NAME/KEY`
+                                or `file:///PATH`.'
+                            plainHttp:
+                              type: boolean
+                              description: Reach the registry without TLS, so that the login and the model travel unencrypted.
+                            result:
+                              enum:
+                              - adapter
+                              - merged
+                              type: string
+                              description: What the image has in `/models`. By default it is the merged model if there is
+                                one, else the adapter.
+                            baseImage:
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                              description: 'An image to put under the result, as `REGISTRY/NAME:TAG` or `REGISTRY/NAME@sha256:DIGEST`.
+                                A KServe modelcar
+
+                                needs one with a shell, such as BusyBox. An image volume needs none.'
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .ca
+                            message: must be configmap://NAME/KEY or file:///PATH
+                            rule: '!has(self.ca) || self.ca.matches(''^(configmap|file)://'')'
+                          description: How to reach an `oci://` URI, and what its image holds.
                       required:
                       - uri
                       type: object
                       x-kubernetes-validations:
                       - fieldPath: .uri
-                        message: must be hf://ORG/NAME[@REVISION], s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH
-                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3|gs|az)://'') || !self.uri.contains(''://'')'
+                        message: must be hf://ORG/NAME[@REVISION], s3://BUCKET/PATH, gs://BUCKET/PATH, az://CONTAINER/PATH
+                          or oci://REGISTRY/NAME:TAG
+                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3|gs|az|oci)://'') || !self.uri.contains(''://'')'
                     maxItems: 4
                     type: array
                 required:

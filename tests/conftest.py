@@ -45,7 +45,7 @@ def hub_variables_unchanged():
     """One that a test left behind would make every later job start cold."""
 
     def hub_variables():
-        return {name: value for name, value in os.environ.items() if name in ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")}
+        return {name: value for name, value in os.environ.items() if name.startswith("HF_")}
 
     before = hub_variables()
     yield

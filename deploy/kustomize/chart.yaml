@@ -1346,6 +1346,16 @@ spec:
                         pattern: ^https?://[^\s@]+$
                         type: string
                     type: object
+                  formats:
+                    description: |-
+                      The adapter is also written in these formats. `gguf` writes `gguf/adapter.gguf` for llama.cpp, and a Modelfile
+                      for Ollama.
+                    items:
+                      enum:
+                      - gguf
+                      type: string
+                    maxItems: 4
+                    type: array
                   gcs:
                     description: How to reach a `gs://` URI.
                     properties:
@@ -1419,6 +1429,47 @@ spec:
                               pattern: ^https?://[^\s@]+$
                               type: string
                           type: object
+                        oci:
+                          description: How to reach an `oci://` URI, and what its
+                            image holds.
+                          properties:
+                            baseImage:
+                              description: |-
+                                An image to put under the result, as `REGISTRY/NAME:TAG` or `REGISTRY/NAME@sha256:DIGEST`. A KServe modelcar
+                                needs one with a shell, such as BusyBox. An image volume needs none.
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            ca:
+                              description: 'A PEM file of certificate authorities
+                                to trust beside the system''s: `configmap://NAME/KEY`
+                                or `file:///PATH`.'
+                              maxLength: 1024
+                              minLength: 1
+                              type: string
+                            credentialsSecret:
+                              description: |-
+                                A Secret of the type `kubernetes.io/dockerconfigjson`, with a login that may push. By default the Docker config
+                                of the job's user is read.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                              type: string
+                            plainHttp:
+                              description: Reach the registry without TLS, so that
+                                the login and the model travel unencrypted.
+                              type: boolean
+                            result:
+                              description: What the image has in `/models`. By default
+                                it is the merged model if there is one, else the adapter.
+                              enum:
+                              - adapter
+                              - merged
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .ca
+                            message: must be configmap://NAME/KEY or file:///PATH
+                            rule: '!has(self.ca) || self.ca.matches(''^(configmap|file)://'')'
                         private:
                           default: true
                           description: Whether a new repository on the hub is private.
@@ -1464,8 +1515,8 @@ spec:
                           type: object
                         uri:
                           description: |-
-                            `hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`, `gs://BUCKET/PATH`
-                            and `az://CONTAINER/PATH` get both.
+                            `hf://ORG/NAME` and `oci://REGISTRY/NAME:TAG` get the merged model if there is one, else the adapter.
+                            `s3://BUCKET/PATH`, `gs://BUCKET/PATH` and `az://CONTAINER/PATH` get both.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -1475,8 +1526,8 @@ spec:
                       x-kubernetes-validations:
                       - fieldPath: .uri
                         message: must be hf://ORG/NAME[@REVISION], s3://BUCKET/PATH,
-                          gs://BUCKET/PATH or az://CONTAINER/PATH
-                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3|gs|az)://'')
+                          gs://BUCKET/PATH, az://CONTAINER/PATH or oci://REGISTRY/NAME:TAG
+                        rule: '!has(self.uri) || self.uri.matches(''^(hf|s3|gs|az|oci)://'')
                           || !self.uri.contains(''://'')'
                     maxItems: 4
                     type: array

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
 import dataclasses
 import json
@@ -21,6 +22,7 @@ _PASSWORD_NAME = re.compile(
 )
 _KEY_NAME = re.compile(r"(TOKEN|(^|_|API|ACCESS|SECRET|PRIVATE)KEY(_ID)?)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:(?!\d+/)(\S+)@")
+_DOCKER_LOGIN = re.compile(r'"(auth|password|identitytoken|registrytoken)"\s*:\s*("(?:[^"\\]|\\.)*")')
 # Masking a value such as "1" would destroy the log, and one of middling length is masked only as a whole word.
 _SHORTEST_WORD, _SHORTEST_ANYWHERE = 4, 8
 _LARGEST_FILE = 2**16
@@ -45,7 +47,7 @@ class Secrets:
             if is_key or name in variables or name.startswith(SECRET_PREFIX) or _PASSWORD_NAME.search(name):
                 values.append(value)
             values += _URL_PASSWORD.findall(value)
-        return cls(values)
+        return cls([*values, *(part for value in values for part in _registry_logins(value))])
 
     def mask(self, content: bytes) -> bytes:
         for secret in self._anywhere:
@@ -66,6 +68,15 @@ class Secrets:
             free = {name: self.mask_fields(item) for name, item in vars(value).items() if name not in _FIXED_VOCABULARY}
             masked = dataclasses.replace(value, **free)
         return masked  # type: ignore[no-any-return]
+
+
+def _registry_logins(value: str) -> Iterator[str]:
+    """Yield the passwords and tokens in a Docker config, which a program would print without the rest of it."""
+    for name, secret in _DOCKER_LOGIN.findall(value):
+        with contextlib.suppress(ValueError):
+            yield (text := json.loads(secret))
+            if name == "auth":
+                yield base64.b64decode(text).decode().partition(":")[2]
 
 
 def _spellings(value: str) -> Iterator[str]:

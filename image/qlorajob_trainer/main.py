@@ -6,7 +6,7 @@ from typing import NoReturn
 import transformers
 
 from qlorajob.api.plan import Plan
-from qlorajob.api.report import ExportChecks, Report
+from qlorajob.api.report import AttemptOutcome, ExportChecks, Report
 from qlorajob_supervisor.protocol import channel
 from qlorajob_supervisor.protocol.records import Position, StopRecord
 from qlorajob_trainer import report
@@ -26,6 +26,8 @@ from qlorajob_trainer.preflight import setup as preflight
 from qlorajob_trainer.preflight.setup import Setup
 from qlorajob_trainer.progress import History, ProgressMeter
 from qlorajob_trainer.runner import ModelRunner
+from qlorajob_trainer.storage import report_page
+from qlorajob_trainer.storage.attempts import AttemptLedger
 from qlorajob_trainer.storage.output import OutputWriter
 from qlorajob_trainer.trackers import Trackers
 
@@ -35,20 +37,39 @@ def run(plan: Plan) -> NoReturn:
     setup = preflight.check(plan)
     output, meter = preflight.claim_output(setup), ProgressMeter(setup.total_steps)
     with contextlib.closing(output) if output else contextlib.nullcontext():
-        finished = setup.group.broadcast(output and output.finished_report()) or train(setup, output, meter)
-        if not finished:
-            channel.send(StopRecord(why="agreed"))
-        setup.group.close()  # a merge or an upload can take longer than any collective should wait
-        if finished and output:
-            meter.report_finished(finished)
-            channel.send(Position("export"))
-            reloading.free_memory()
-            results.export(setup, output, finished)
-    exit_now(0 if finished else channel.STOPPED_EXIT_CODE)
+        ledger = report.open_ledger(setup, output, meter)
+        outcome: AttemptOutcome = "failed"
+        try:
+            outcome = "finished" if _train_and_export(setup, output, meter, ledger) else "stopped"
+        finally:
+            if ledger:
+                ledger.end(outcome)
+    exit_now(0 if outcome == "finished" else channel.STOPPED_EXIT_CODE)
 
 
-def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Report | None:
+def _train_and_export(
+    setup: Setup, output: OutputWriter | None, meter: ProgressMeter, ledger: AttemptLedger | None
+) -> bool:
+    """Do what the output still lacks. Return False if the ranks were asked to stop first."""
+    finished = setup.group.broadcast(output and output.finished_report()) or train(setup, output, meter, ledger)
+    if not finished:
+        channel.send(StopRecord(why="agreed"))
+    setup.group.close()  # a merge or an upload can take longer than any collective should wait
+    if finished and output:
+        meter.report_finished(finished)
+        channel.send(Position("export"))
+        reloading.free_memory()
+        with report_page.written_after(output):  # the export adds its checks to the report
+            results.export(setup, output, report.with_attempts(finished, ledger))
+    return bool(finished)
+
+
+def train(
+    setup: Setup, output: OutputWriter | None, meter: ProgressMeter, ledger: AttemptLedger | None = None
+) -> Report | None:
     """Train from the newest checkpoint, and save the adapter. Return None if the ranks were asked to stop first."""
+    if output:
+        report_page.withdraw(output)
     checkpointer = Checkpointer(output, setup.group, setup.plan.training.keep_checkpoints, setup.scratch)
     objective, sampler = objective_for(setup.plan.objective, setup.base.config.is_encoder_decoder), Sampler(setup)
     channel.send(Position("loading"))
@@ -58,6 +79,8 @@ def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Re
     results.require_possible(setup, runner.loaded.loader, runner.model)
     scorer = Scorer(model := runner.distribute(), setup.group, runner.micro_batches)
     meter.start(runner.history, runner.choices)  # before the first pass, which may itself run out of memory
+    if ledger:
+        ledger.save()
     try:
         _settle_reference(setup, output, runner, scorer)
     except StopRequested:
@@ -76,7 +99,7 @@ def train(setup: Setup, output: OutputWriter | None, meter: ProgressMeter) -> Re
     answers, found = sampler.answers(scorer, meter.steps_done), _check_trained(setup, scorer, history)
     channel.send(Position("saving", meter.steps_done))
     finished = report.build(setup, runner.loaded, runner.counts, runner.choices, meter, answers, found)
-    results.save_adapter(setup, output, runner.model, weights, finished)
+    results.save_adapter(setup, output, runner.model, weights, report.with_attempts(finished, ledger))
     runner.undo_fast_paths()
     reloading.release(runner)  # the export loads the model again
     return finished

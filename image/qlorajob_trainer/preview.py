@@ -12,10 +12,11 @@ import numpy as np
 import torch
 
 from qlorajob.api.plan import Plan
+from qlorajob.api.report import LengthHistogram
 from qlorajob.api.spec import ObjectiveType
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer import plans
-from qlorajob_trainer.data import examples, preparation, review
+from qlorajob_trainer.data import examples, preparation, profile, review
 from qlorajob_trainer.data.example_files import SourceSummary
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.data.order import MixedOrder, Order
@@ -48,8 +49,8 @@ def show(plan: Plan, count: int) -> None:
                 print(f"\n=== spec.{source.field}: {_described(source, number, order)}")
             for example in itertools.islice(part.where(part.sources == number), count):
                 _show_example(objective.scored(example), plan.objective.type, base.tokenizer)
-        lengths = np.concatenate([part.sequence_lengths.max(1, initial=0) for part in (data.train, data.held_out)])
-        print(f"\nTokens in an example (at most {encoder.max_length})\n{_histogram(lengths)}")
+        lengths = profile.lengths_of(data)
+        print(f"\nTokens in an example (at most {encoder.max_length})\n{_drawn(profile.histogram(lengths, _BINS))}")
         print(f"median {np.median(lengths):g}, 95% within {np.percentile(lengths, 95):.0f}, longest {lengths.max()}\n")
         print(f"{summary.rows_read} rows: {summary.rows_truncated} truncated, {summary.rows_skipped} skipped,", end=" ")
         print(f"{data.rows_held_out} held out. {order.total_steps(training.epochs, training.max_steps)} steps.")
@@ -95,10 +96,9 @@ def _highlighted(example: Example, tokenizer: Any) -> str:
     return "".join(parts)
 
 
-def _histogram(lengths: Any) -> str:
-    width = math.ceil((lengths.max() + 1) / _BINS)
-    counts = np.bincount(lengths // width)
-    rows = enumerate((count, "#" * math.ceil(count * _BAR_WIDTH / counts.max())) for count in counts)
+def _drawn(histogram: LengthHistogram) -> str:
+    width, counts = histogram.bin_width, histogram.counts
+    rows = enumerate((count, "#" * math.ceil(count * _BAR_WIDTH / max(counts))) for count in counts)
     return "\n".join(f"{at * width:>7}-{(at + 1) * width - 1:<7}{count:>8} {bar}".rstrip() for at, (count, bar) in rows)
 
 

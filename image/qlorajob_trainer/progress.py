@@ -49,11 +49,13 @@ class ProgressMeter:
     def __init__(self, total_steps: int) -> None:
         # Each record repeats all that is known, since the operator may read only the last.
         self._record, self._total_steps = ProgressRecord(total_steps=total_steps), total_steps
+        self._from_step: int | None = None
         self._lock = threading.Lock()  # a checkpoint is reported from the thread that commits it
 
     def start(self, history: History, choices: Choices) -> None:
         """Start this attempt's clock. From now on a signal saves a checkpoint, and a remedy may shrink the passes."""
         self.history, self._tokens, self._speeds = history, 0, list[float]()
+        self._from_step = self.steps_done
         self._started_at = self._stepped_at = self._saved_at = time.monotonic()
         self._record = ProgressRecord.from_wire(choices.to_wire())
         channel.send(SavesOnStop())
@@ -100,6 +102,11 @@ class ProgressMeter:
     @property
     def steps_done(self) -> int:
         return len(self.history.losses)
+
+    @property
+    def step_range(self) -> tuple[int, int] | tuple[None, None]:
+        """The steps that had been made when this attempt began, and that have been made now. Any thread may ask."""
+        return (None, None) if self._from_step is None else (self._from_step, self.steps_done)
 
     @property
     def seconds_since_checkpoint(self) -> float:

@@ -12,8 +12,8 @@ from tests.support.bad_specs import REFUSED_AT_APPLY
 from tests.support.jobs import ROOT, cli, manifest, merged
 
 DRY_RUN = ("--dry-run=server", "-o", "json")
-# Flux's and Argo CD's own kinds are not in this cluster.
-EXAMPLES = sorted(path for path in (ROOT / "examples").rglob("*.yaml") if path.parent.name != "gitops")
+# The kinds of Flux, Argo CD and KServe are not in this cluster.
+EXAMPLES = sorted(path for path in (ROOT / "examples").rglob("*.yaml") if path.parent.name not in ("gitops", "serving"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

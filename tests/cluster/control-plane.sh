@@ -23,7 +23,8 @@ start_control_plane() {
     --endpoint-reconciler-type $endpoints --service-cluster-ip-range 10.96.0.0/16 \
     --tls-cert-file api.crt --tls-private-key-file api.key --client-ca-file ca.crt --token-auth-file tokens.csv \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
-    --feature-gates MutatingAdmissionPolicy=true --runtime-config admissionregistration.k8s.io/v1beta1=true \
+    --feature-gates MutatingAdmissionPolicy=true,ImageVolume=true \
+    --runtime-config admissionregistration.k8s.io/v1beta1=true \
     --service-account-key-file service-accounts.key --service-account-signing-key-file service-accounts.key \
     --service-account-issuer https://kubernetes.default.svc.cluster.local \
     --kubelet-client-certificate api.crt --kubelet-client-key api.key --kubelet-preferred-address-types InternalIP

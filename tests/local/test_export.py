@@ -94,8 +94,12 @@ def output(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "out")
 
 
+def results_in(output):
+    return [*output.glob("adapter/*"), *output.glob("merged/*")]
+
+
 def contents_of(output):
-    return {path.relative_to(output): path.read_bytes() for path in output.glob("[am]*/*") if path.suffix != ".md"}
+    return {path.relative_to(output): path.read_bytes() for path in results_in(output) if path.suffix != ".md"}
 
 
 def test_by_default_the_better_weights_are_merged_into_and_the_report_shows_it(finished, coarse_model):
@@ -204,7 +208,7 @@ def test_a_finished_output_that_was_damaged_is_made_again(merging, finished, out
 
 def test_a_whole_output_is_left_as_it_is_even_with_an_edited_card(merging, output):
     (output / "merged/README.md").write_text("Ours.")
-    before = {path: path.stat().st_mtime_ns for path in [*output.glob("[am]*/*"), output / "report.json"]}
+    before = {path: path.stat().st_mtime_ns for path in [*results_in(output), output / "report.json"]}
     assert jobs.run(merging(output), output.parent)["phase"] == "Succeeded"
     assert {path: path.stat().st_mtime_ns for path in before} == before
 

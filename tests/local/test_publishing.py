@@ -2,6 +2,8 @@
 
 import pytest
 
+from qlorajob.api.report import Report
+from qlorajob.reporting import page
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from tests.support import attempts, web
 from tests.support.attempts import files_in
@@ -43,6 +45,12 @@ def test_each_result_replaces_the_one_before_in_one_commit(attempt, hub, tmp_pat
         assert (tuned.files(), len(tuned.commits)) == (KEPT | files_in(tmp_path / "out" / result), commits)
 
 
+def test_the_hub_gets_the_converted_adapter_and_no_report(attempt, hub, tmp_path):
+    attempt(**to("hf://acme/tuned", formats=["gguf"]))
+    converted = {f"gguf/{name}": (tmp_path / "out/gguf" / name).read_bytes() for name in ("adapter.gguf", "Modelfile")}
+    assert hub.uploaded == KEPT | files_in(tmp_path / "out/adapter") | converted
+
+
 def test_the_base_model_is_not_replaced_by_its_adapter(attempt, hub, tmp_path):
     for model in ("acme/base", f"acme/base@{web.COMMIT}"):
         assert "is the base model" in refusal(attempt, model={"uri": model}, **to("hf://acme/base"))
@@ -58,15 +66,22 @@ def test_a_push_during_the_upload_is_not_mixed_with_the_result(attempt, hub):
 
 @attempts.ONE_CLOUD_QUICKLY
 def test_a_bucket_keeps_all_but_the_earlier_result(attempt, bucket, tmp_path):
-    others = ["copy/notes.txt", "copy/merged-old/a", "copy/adapter.txt", "copy2/merged/a"]
+    others = ["copy/notes.txt", "copy/merged-old/a", "copy/adapter.txt", "copy2/merged/a", "copy/gguf/own.gguf"]
     earlier = ["copy/merged/model.safetensors", "copy/merged/config.json", "copy/adapter/old/a.bin", "copy/report.json"]
     bucket.put({f"top/{name}": b"old" for name in (*others, *earlier)})
-    for results in (["adapter", "merged"], ["adapter"]):
-        attempt(**to(bucket.section("top/copy"), merge="merged" in results))
+    for results, output in [(["adapter", "merged", "gguf"], {"merge": True, "formats": ["gguf"]}), (["adapter"], {})]:
+        attempt(**to(bucket.section("top/copy"), **output))
         written = files_in(tmp_path / "out").items()
         wanted = {f"copy/{name}": data for name, data in written if name.partition("/")[0] in (*results, "report.json")}
+        wanted["copy/report.html"] = page.render(Report.model_validate_json(wanted["copy/report.json"])).encode()
         found = {name: bucket.read(f"top/{name}") for name in bucket.names("top")}
         assert found == wanted | dict.fromkeys(others, b"old")
+
+
+def test_a_users_own_conversion_in_a_bucket_stays(attempt, gs_bucket):
+    gs_bucket.put({f"copy/gguf/{name}": b"own" for name in ("adapter.gguf", "Modelfile")})
+    attempt(**to(gs_bucket.section("copy")))
+    assert gs_bucket.names("copy/gguf") == {"adapter.gguf", "Modelfile"}
 
 
 def test_a_key_that_cannot_write_is_refused_before_the_training(attempt, s3_bucket, monkeypatch):

@@ -81,7 +81,11 @@ def test_a_merged_model_that_the_pods_disk_cannot_hold_is_refused_before_trainin
 
     monkeypatch.setattr(results.merge, "Merge", lambda *_: None)
     loader = SimpleNamespace(stored=SimpleNamespace(skeleton=torch.nn.Linear(2**25, 2**25, device="meta")))
-    facts = {"plan": SimpleNamespace(merge=True), "group": SimpleNamespace(is_leader=True), "scratch": tmp_path}
+    facts = {
+        "plan": SimpleNamespace(merge=True, formats=[]),
+        "group": SimpleNamespace(is_leader=True),
+        "scratch": tmp_path,
+    }
     results.require_possible(SimpleNamespace(store=SimpleNamespace(writable_root=tmp_path), **facts), loader, None)
     with pytest.raises(Diagnosed, match=r"the merged model needs at least 2,147,483,712\.0 MiB of the pod's disk"):
         results.require_possible(SimpleNamespace(store=SimpleNamespace(writable_root=None), **facts), loader, None)

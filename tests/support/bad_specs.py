@@ -5,7 +5,18 @@ MOUNT_PATH = "spec.pod.volumeMounts[0].mountPath"
 SCRIPT = {"script": {"uri": "pvc://a/b.py"}}
 MORE = {"uri": "pvc://demo/more"}
 DPO = {"objective": {"type": "dpo"}}
+IMAGE = "oci://registry.example.com/acme/bot:v1"
+COPY = "spec.output.publish[0]"
+
+
+def publishing(uri=IMAGE, **settings):
+    return {"output": {"publish": [{"uri": uri, **settings}]}}
+
+
 REFUSED_AT_APPLY = [
+    ({"output": {"uri": IMAGE}}, "spec.output.uri"),
+    (publishing(oci={"ca": "ca.pem"}), f"{COPY}.oci.ca"),
+    (publishing(oci={"result": "report"}), f"{COPY}.oci.result"),
     ({"pod": {"volumes": [{"name": "a", "hostPath": {"path": "/"}}]}}, "spec.pod.volumes[0].hostPath"),
     ({"pod": {"hostNetwork": True}}, "spec.pod.hostNetwork"),
     ({"model": None}, "spec.model"),
@@ -32,6 +43,18 @@ REFUSED_AT_APPLY = [
     ({"dataset": {"mix": [{"uri": "ftp://host/rows"}]}}, "spec.dataset.mix[0].uri"),
 ]
 REFUSED_BY_PLANNING = [
+    (publishing("oci://registry.example.com/acme/bot"), f"{COPY}.uri"),
+    (publishing("oci://acme/bot:v1"), f"{COPY}.uri"),
+    (publishing("oci://registry.example.com/Acme/bot:v1"), f"{COPY}.uri"),
+    (publishing("oci://user:password@registry.example.com/bot:v1"), f"{COPY}.uri"),
+    (publishing(f"{IMAGE}@sha256:{'a' * 64}"), f"{COPY}.uri"),
+    (publishing("s3://copies/bot", oci={"plainHttp": True}), f"{COPY}.oci"),
+    (publishing(tokenSecret={"name": "login"}), f"{COPY}.tokenSecret"),
+    (publishing(oci={"result": "merged"}), f"{COPY}.oci.result"),
+    (publishing(oci={"baseImage": "busybox:1"}), f"{COPY}.oci.baseImage"),
+    (publishing(oci={"baseImage": IMAGE.removeprefix("oci://")}), f"{COPY}.oci.baseImage"),
+    (publishing(oci={"ca": "configmap://authority"}), f"{COPY}.oci.ca"),
+    ({"output": {"publish": [{"uri": IMAGE}, {"uri": IMAGE}]}}, "spec.output.publish[1].uri"),
     ({"model": {"chatTemplateArgs": {"tools": []}}}, "spec.model.chatTemplateArgs"),
     ({"output": {"mergeInto": "original"}}, "spec.output.mergeInto"),
     ({"model": {"uri": "/models/base"}}, "spec.model.uri"),

@@ -6,12 +6,9 @@ Each token takes a pass over the whole text. That needs no cache, so it works fo
 import numpy as np
 from numpy.typing import NDArray
 
-from qlorajob.api.reasons import Reason
-from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.data.formats import Content
 from qlorajob_trainer.data.masks import Example
 from qlorajob_trainer.evaluation.scoring import Scorer
-from qlorajob_trainer.preflight.encoding import encoder_for
+from qlorajob_trainer.preflight.encoding import encoder_for, prompt_tokens
 from qlorajob_trainer.preflight.setup import Setup
 
 MOST_ANSWER_TOKENS = 128
@@ -29,11 +26,7 @@ class Sampler:
         encoder = encoder_for(setup.plan, setup.base)
         encoder.max_length = self._limit
         for number, prompt in enumerate(prompts):
-            field = f"spec.evaluation.prompts[{number}]"
-            chat = [{"role": "user", "content": prompt}, {"role": "assistant", "content": "Yes"}]
-            if not (examples := encoder.encode(Content(field, chat, is_pair=True)).examples):
-                raise Diagnosed(Reason.INVALID_SPEC, f"{field}: leaves no room in the model's {self._limit} positions")
-            self._prompts.append(examples[0].tokens[: examples[0].answer_start])
+            self._prompts.append(prompt_tokens(encoder, prompt, f"spec.evaluation.prompts[{number}]"))
 
     def answers(self, scorer: Scorer, step: int) -> list[str]:
         answers: list[list[int]] = [[] for _ in self._prompts]

@@ -18,6 +18,7 @@ from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.models import architecture, census, identity, lineage, loading, targets, weight_files
 from qlorajob_trainer.models.base_model import ModelInfo
+from qlorajob_trainer.preflight import gguf_layout
 
 _LIBRARIES = ("torch", "transformers", "peft", "accelerate", "bitsandbytes")
 _TRACKERS = {"tensorboard": "tensorboardx", "mlflow": "mlflow-skinny", "wandb": "wandb"}
@@ -29,6 +30,7 @@ def library_versions(plan: Plan) -> dict[str, str]:
     """Check and return the versions of the libraries that this job uses. A user's own image may have any."""
     requirements = {each.name: each for each in map(Requirement, metadata.requires("qlorajob") or ())}
     names = [*_LIBRARIES, *["deepspeed"] * bool(plan.deepspeed), *(_TRACKERS[each] for each in plan.training.report_to)]
+    names += ["gguf"] * ("gguf" in plan.formats)
     versions = {"qlorajob": metadata.version("qlorajob")}
     for name in names:
         wanted = requirements[name].specifier
@@ -105,8 +107,11 @@ def check_model(plan: Plan, base: ModelInfo, group: ProcessGroup) -> tuple[Weigh
     if bits < 16:
         targets.require_trainable_whole(skeleton, plan.lora, base.recipe)
     weights = census.of(plan, base)
+    if "gguf" in plan.formats:
+        gguf_layout.require_possible(plan, base)
     if group.is_leader and plan.output.scheme == "file" and not Path(plan.output.path, "checkpoints").exists():
-        needed = weights.adapter(plan.lora) * _CHECKPOINT_BYTES_PER_NUMBER + 2 * weights.total * plan.merge
+        per_number = _CHECKPOINT_BYTES_PER_NUMBER + 4 * len(plan.formats)
+        needed = weights.adapter(plan.lora) * per_number + 2 * weights.total * plan.merge
         require_space(Path(plan.output.path), needed, "the output")
     return weights, int(skeleton.get_input_embeddings().weight.shape[0])
 

@@ -25,7 +25,7 @@ from qlorajob_trainer.preflight.encoding import encoder_for, processor_for
 from qlorajob_trainer.preflight.pins import Pins
 from qlorajob_trainer.storage import publish
 from qlorajob_trainer.storage.documents import TrainingIdentity
-from qlorajob_trainer.storage.output import OutputWriter, open_store, recipe_in
+from qlorajob_trainer.storage.output import OutputWriter, open_store, recipe_in, require_replaceable_gguf
 from qlorajob_trainer.storage.store import Store
 
 # These settings change how a training runs, and not its result.
@@ -77,6 +77,8 @@ def check(plan: Plan) -> Setup:
     group = join(plan)
     checks.try_collectives(plan.strategy, group)
     store = open_store(plan.output, scratch / "output") if group.is_leader else None
+    if store and "gguf" in plan.formats:
+        require_replaceable_gguf(store)
     plan, moved = plan.model_copy(update={"copies": publish.targets(plan)}), list[str]()
     for copy in plan.copies if group.is_leader else ():
         publish.require_access(copy, plan, scratch)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import threading
 import time
+from collections.abc import Callable
 
 from qlorajob.api.plan import Owner
 from qlorajob.api.reasons import Reason
@@ -21,6 +22,8 @@ _BEATS_TO_WAIT = 5
 class Claim:
     def __init__(self, store: Store, owner: Owner, beat_seconds: float = BEAT_SECONDS) -> None:
         self._store, self._owner, self._beat_seconds = store, owner, beat_seconds
+        self.on_beat: Callable[[], None] = lambda: None
+        """It is called from the heartbeat's thread, and must not raise."""
         self._released = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="qlorajob-claim", daemon=True)
         while True:
@@ -57,6 +60,7 @@ class Claim:
                 self._store.write(self.key, self._document(None if released else count))
             if released:
                 return
+            self.on_beat()
 
     def _wait_out(self, epoch: int) -> None:
         """Return once that epoch's holder may be replaced."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from qlorajob.api.base import Model
 from qlorajob.api.plan import Owner
 from qlorajob.api.reasons import Reason
+from qlorajob.api.report import RecordedAttempt
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage.store import Store
 
@@ -47,6 +48,14 @@ class ClaimHolder(Owner):
 
     beat: int | None
     """It counts up while the holder lives, and is None once the holder has let go."""
+
+
+class AttemptFile(Model):
+    """A file in `attempts`."""
+
+    training: str
+    """A hash of the fingerprint of the training that the attempt worked on."""
+    attempt: RecordedAttempt
 
 
 def encode(document: Model) -> bytes:

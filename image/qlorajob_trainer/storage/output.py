@@ -17,7 +17,9 @@ from qlorajob_trainer.storage.store import Store
 REPORT_FILE = "report.json"
 CHECKPOINT_FILE = "checkpoint.json"
 # Each result's folder, with the file that is put last.
-RESULTS = {"adapter": "adapter_config.json", "merged": "config.json"}
+RESULTS = {"adapter": "adapter_config.json", "merged": "config.json", "gguf": "Modelfile"}
+GGUF_FILE = "adapter.gguf"
+MODELFILE_HEADING = "# Written by qlorajob."
 _TRAINING_FILE, _CHECKSUMS_FILE = "training.json", "checksums.json"
 _WEIGHTS = {"adapter": "adapter_model.safetensors", "merged": checksums.INDEX_FILE}
 # People edit a result's model card, and that is no damage.
@@ -48,7 +50,16 @@ def recipe_in(store: Store) -> int:
 
 
 def _has_results(store: Store) -> bool:
-    return bool({*RESULTS, "checkpoints", REPORT_FILE} & set(store.children("")))
+    """A gguf/ alone does not count, since people keep their own conversions under that name."""
+    return bool({"adapter", "merged", "checkpoints", REPORT_FILE} & set(store.children("")))
+
+
+def require_replaceable_gguf(store: Store) -> None:
+    """Fail if gguf/ holds a file that writing the folder would remove, such as a base model."""
+    others = set(store.children("gguf")) - {GGUF_FILE, RESULTS["gguf"]}
+    if name := min((name for name in others if not name.startswith(".")), default=None):
+        problem = f"the output holds gguf/{name}, which qlorajob did not write and would remove"
+        raise Diagnosed(Reason.OUTPUT_CONFLICT, f"{problem}; move it out of gguf/")
 
 
 class OutputWriter:
@@ -79,6 +90,8 @@ class OutputWriter:
         folder = self.store.get_folder(result)
         if expected := self._checksums().results.get(result):
             damaged = [name for name in checksums.differing(folder, expected) if name not in _FREE_TO_EDIT]
+        elif result not in _WEIGHTS:  # no older trainer wrote one
+            return False
         else:
             damaged = checksums.malformed(folder, [_WEIGHTS[result], "tokenizer.json", "tokenizer_config.json"])
             damaged += checksums.differing(folder, self._last_saved_weights()) if result == "adapter" else []
@@ -97,6 +110,8 @@ class OutputWriter:
         self.store.remove(REPORT_FILE)
 
     def commit(self, result: str, staged: Path) -> None:
+        if result == "adapter":
+            self._remove_gguf()
         results = self._checksums().results | {result: checksums.of(staged)}
         self.commit_file(_CHECKSUMS_FILE, documents.encode(ResultChecksums(results=results)))
         self.store.remove(f"{result}/{RESULTS[result]}")
@@ -129,6 +144,14 @@ class OutputWriter:
         if committed:
             raise Diagnosed(Reason.CHECKPOINT_CORRUPT, "every checkpoint in the output is damaged")
         return None
+
+    def _remove_gguf(self) -> None:
+        """Remove what was converted from an adapter that is being replaced. A user's own conversion stays."""
+        last = f"gguf/{RESULTS['gguf']}"
+        if "gguf" in self._checksums().results or (self.store.read(last) or b"").startswith(MODELFILE_HEADING.encode()):
+            self.claim.check()
+            self.store.remove(last)
+            self.store.remove(f"gguf/{GGUF_FILE}")
 
     def _checksums(self) -> ResultChecksums:
         return documents.read(self.store, _CHECKSUMS_FILE, ResultChecksums) or ResultChecksums()

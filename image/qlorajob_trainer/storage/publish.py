@@ -1,4 +1,4 @@
-"""Copies a finished result to the hub or to a bucket, in place of any earlier one."""
+"""Copies a finished result to the hub, a bucket or a registry, in place of any earlier one."""
 
 import contextlib
 import re
@@ -10,9 +10,12 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, er
 
 from qlorajob.api.plan import Place, Plan
 from qlorajob.api.reasons import Reason
+from qlorajob.api.report import Report
+from qlorajob.reporting import page
 from qlorajob_supervisor.protocol.channel import Diagnosed
-from qlorajob_trainer.storage import credentials
-from qlorajob_trainer.storage.output import REPORT_FILE, RESULTS, OutputWriter, open_store
+from qlorajob_trainer.storage import credentials, documents, report_page
+from qlorajob_trainer.storage.oci import image
+from qlorajob_trainer.storage.output import GGUF_FILE, MODELFILE_HEADING, REPORT_FILE, RESULTS, OutputWriter, open_store
 
 if TYPE_CHECKING:
     from qlorajob_trainer.storage.bucket import BucketStore
@@ -36,31 +39,65 @@ def require_access(place: Place, plan: Plan, scratch: Path) -> None:
             _refuse_unless(is_apart, place, "is the starting adapter (spec.model.adapter), which a copy would replace")
         _repository(place)
         return
+    if place.scheme == "oci":
+        image.require_access(place)
+        return
     for field, own in _needed_places(plan):
-        is_apart = not any(_path_in(place, own, result) for result in (*RESULTS, REPORT_FILE))
+        is_apart = not any(_path_in(place, own, result) for result in (*RESULTS, REPORT_FILE, report_page.FILE))
         _refuse_unless(is_apart, place, f"would have {own} (spec.{field}) among the files that a copy replaces")
     open_store(place, scratch)
     _bucket(place, scratch)
 
 
-def send(place: Place, output: OutputWriter, with_merged: bool, scratch: Path) -> None:
+def send(place: Place, output: OutputWriter, plan: Plan, scratch: Path) -> None:
     print(f"qlorajob: copying the result to {place}")
     output.claim.check()
-    if place.scheme == "hf":
-        _commit(place, output.store.get_folder("merged" if with_merged else "adapter"))
+    if place.scheme not in ("hf", "oci"):
+        _fill_bucket(_bucket(place, scratch), output, plan)
         return
-    store = _bucket(place, scratch)
+    # These places may be public, so they get no report, which can quote rows and prompts.
+    model = output.store.get_folder(place.oci.result or ("merged" if plan.merge else "adapter"))
+    formats: dict[str, Path] = {name: output.store.get_folder(name) for name in plan.formats}
+    if place.scheme == "hf":
+        _commit(place, _files_in({"": model} | formats))
+    else:
+        digest = image.push(place, _files_in({image.MODEL_FOLDER: model} | formats), output.claim.check)
+        print(f"qlorajob: published {place}@{digest}")
+
+
+def _files_in(folders: dict[str, Path]) -> dict[str, Path]:
+    """Return the files of folders by their paths in a copy, where each folder has the name of its key."""
+    found = ((name, folder, path) for name, folder in folders.items() for path in sorted(folder.rglob("*")))
+    return {Path(name, path.relative_to(folder)).as_posix(): path for name, folder, path in found if path.is_file()}
+
+
+def _fill_bucket(store: "BucketStore", output: OutputWriter, plan: Plan) -> None:
     store.remove(REPORT_FILE)  # it comes back last, and marks the copy as whole
-    for result, last in RESULTS.items():
-        folder = output.store.get_folder(result) if with_merged or result == "adapter" else None
+    store.remove(report_page.FILE)
+    _remove_converted(store)
+    for result in ("adapter", "merged"):
+        folder = output.store.get_folder(result) if plan.merge or result == "adapter" else None
         stale = set(store.sizes(result)).difference(path.name for path in (folder.iterdir() if folder else ()))
-        store.remove(f"{result}/{last}")
+        store.remove(f"{result}/{RESULTS[result]}")
         _log_removal([f"{result}/{name}" for name in stale])
         for name in stale:
             store.remove(f"{result}/{name}")
         if folder:
-            store.copy_folder(folder, result, last)
+            store.copy_folder(folder, result, RESULTS[result])
+    for result in plan.formats:
+        store.copy_folder(output.store.get_folder(result), result, RESULTS[result])
+    if report := documents.read(output.store, REPORT_FILE, Report):
+        store.write(report_page.FILE, page.render(report).encode())  # the output's own page may be older
     store.write(REPORT_FILE, output.store.read(REPORT_FILE) or b"")
+
+
+def _remove_converted(store: "BucketStore") -> None:
+    """Remove what an earlier job put in gguf/. People keep their own conversions there too."""
+    modelfile = f"gguf/{RESULTS['gguf']}"
+    if (store.read(modelfile) or b"").startswith(MODELFILE_HEADING.encode()):
+        _log_removal(names := [f"gguf/{GGUF_FILE}", modelfile])  # the Modelfile goes last, as it says whose they are
+        for name in names:
+            store.remove(name)
 
 
 def _needed_places(plan: Plan) -> Iterator[tuple[str, Place]]:
@@ -73,10 +110,9 @@ def _needed_places(plan: Plan) -> Iterator[tuple[str, Place]]:
         yield "model.adapter", start.model_copy(update={"path": f"{start.path.rstrip('/')}/adapter"})
 
 
-def _commit(place: Place, folder: Path) -> None:
+def _commit(place: Place, added: dict[str, Path]) -> None:
     """Replace the branch's files in one commit. `upload_folder` may make several, and show a mixture between them."""
     hub, repository = _repository(place)
-    added = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
     with _translating_errors(place):
         before = hub.model_info(repository, revision=place.revision)
         names = (file.rfilename for file in before.siblings or ())

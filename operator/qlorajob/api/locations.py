@@ -13,6 +13,7 @@ Endpoint = Annotated[str, Field(max_length=256, pattern=r"^https?://[^\s@]+$")]
 DataFormat = Literal["auto", "chat", "sharegpt", "alpaca", "promptCompletion", "text"]
 Allowance = Literal["controlTokens", "droppedText", "skippedRows", "unfinishedAnswers"]
 MergeTarget = Literal["original", "dequantized"]
+OutputFormat = Literal["gguf"]
 
 # The trainer gives these to the template itself, or transformers would take them for its own options.
 _RESERVED_TEMPLATE_ARGS = {
@@ -28,7 +29,8 @@ URI_SCHEMES = {
     "model.adapter": ("hf", "pvc", *uri.BUCKET_SCHEMES, "file"),
     **dict.fromkeys(("dataset.uri", "dataset.mix.uri", "dataset.eval.uri"), _DATA_SCHEMES),
     "output.uri": ("pvc", *uri.BUCKET_SCHEMES, "file"),
-    "output.publish.uri": ("hf", *uri.BUCKET_SCHEMES),
+    "output.publish.uri": ("hf", *uri.BUCKET_SCHEMES, "oci"),
+    "output.publish.oci.ca": ("configmap", "file"),
     "script.uri": ("configmap", "pvc", "file"),
 }
 # This names the section that says how to reach a bucket, by the bucket's scheme.
@@ -233,12 +235,36 @@ def _origin(text: str) -> tuple[str, str] | str:
     return parsed.scheme, parsed.name
 
 
+class Oci(Input):
+    rules = (_scheme_rule("output.publish.oci.ca"),)
+
+    credentials_secret: ObjectName | None = None
+    """A Secret of the type `kubernetes.io/dockerconfigjson`, with a login that may push. By default the Docker config
+    of the job's user is read."""
+    ca: UriText | None = None
+    """A PEM file of certificate authorities to trust beside the system's: `configmap://NAME/KEY` or `file:///PATH`."""
+    plain_http: bool | None = None
+    """Reach the registry without TLS, so that the login and the model travel unencrypted."""
+    result: Literal["adapter", "merged"] | None = None
+    """What the image has in `/models`. By default it is the merged model if there is one, else the adapter."""
+    base_image: UriText | None = None
+    """An image to put under the result, as `REGISTRY/NAME:TAG` or `REGISTRY/NAME@sha256:DIGEST`. A KServe modelcar
+    needs one with a shell, such as BusyBox. An image volume needs none."""
+
+    @field_validator("base_image")
+    @classmethod
+    def _require_full_name(cls, name: str | None) -> str | None:
+        if name:
+            uri.parse_image(name)
+        return name
+
+
 class Copy(Input):
     rules = (_scheme_rule("output.publish.uri"),)
 
     uri: UriText
-    """`hf://ORG/NAME` gets the merged model if there is one, else the adapter. `s3://BUCKET/PATH`, `gs://BUCKET/PATH`
-    and `az://CONTAINER/PATH` get both."""
+    """`hf://ORG/NAME` and `oci://REGISTRY/NAME:TAG` get the merged model if there is one, else the adapter.
+    `s3://BUCKET/PATH`, `gs://BUCKET/PATH` and `az://CONTAINER/PATH` get both."""
     private: bool = True
     """Whether a new repository on the hub is private."""
     token_secret: SecretKey | None = None
@@ -249,6 +275,8 @@ class Copy(Input):
     """How to reach a `gs://` URI."""
     azure: Azure | None = None
     """How to reach an `az://` URI."""
+    oci: Oci | None = None
+    """How to reach an `oci://` URI, and what its image holds."""
 
 
 class Output(Input):
@@ -268,6 +296,9 @@ class Output(Input):
     merge_into: Literal["auto", MergeTarget] | None = None
     """The weights that the adapter is added to: the base model's `original` ones, or the `dequantized` ones that it was
     trained against. `auto`, which is the default, takes those that give the lower loss on held-out rows."""
+    formats: Annotated[list[OutputFormat], Field(max_length=4)] | None = None
+    """The adapter is also written in these formats. `gguf` writes `gguf/adapter.gguf` for llama.cpp, and a Modelfile
+    for Ollama."""
     publish: list[Copy] = Field(default=[], max_length=4)
     """Copies of the result, made once it is safe in the output."""
 

@@ -1,9 +1,10 @@
-"""Reads the Kubernetes objects in a manifest, and follows kubectl where PyYAML would read it differently."""
+"""Reads and writes the Kubernetes objects in a manifest, and follows kubectl where PyYAML would differ."""
 
 import collections
 import contextlib
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
 import yaml
@@ -45,6 +46,28 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?[\d.]*\d\.?[eE][-+]?\d+$"), "-+.0123456789")
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
+
+
+class _Dumper(yaml.SafeDumper):
+    """A YAML dumper that uses no anchors and quotes any text that kubectl would read as another type."""
+
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML would leave 1e5, 0o7 and y bare, and kubectl would read them as numbers and a boolean.
+        ambiguous = data.lower() in ("y", "n") or data[:1] in tuple("+-.0123456789")
+        return self.represent_scalar(
+            "tag:yaml.org,2002:str", data, style="|" if "\n" in data else "'" if ambiguous else None
+        )
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def dump(objects: Iterable[dict[str, Any]]) -> str:
+    """Return the objects as YAML documents."""
+    return yaml.dump_all(objects, None, _Dumper, sort_keys=False, width=120)
 
 
 def documents(content: bytes) -> list[dict[str, Any]]:

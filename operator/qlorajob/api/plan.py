@@ -20,14 +20,14 @@ from pydantic import ValidationError
 
 from qlorajob.api import plan_versions
 from qlorajob.api.base import Model
-from qlorajob.api.locations import S3, Azure, Dataset, DataSource, Gcs, MergeTarget
+from qlorajob.api.locations import S3, Azure, Dataset, DataSource, Gcs, MergeTarget, Oci, OutputFormat
 from qlorajob.api.spec import Evaluation, Lora, Objective, Quantization, Strategy, Training
 
 
 class Place(Model):
     """A location that the trainer reads or writes. A URI on a volume has become a path in the pod."""
 
-    scheme: Literal["file", "hf", "s3", "gs", "az", "https"]
+    scheme: Literal["file", "hf", "s3", "gs", "az", "oci", "https"]
     name: str = ""
     path: str = ""
     revision: str | None = None
@@ -36,12 +36,15 @@ class Place(Model):
     s3: S3 = S3()
     gcs: Gcs = Gcs()
     azure: Azure = Azure()
+    oci: Oci = Oci()
     private: bool = True
 
     def __str__(self) -> str:
         """Return the location for a message. An HTTPS query is left out, since it may hold a signature."""
         if self.scheme == "file":
             return self.path
+        if self.scheme == "oci":
+            return f"oci://{self.name}/{self.path}{'@' if ':' in (self.revision or '') else ':'}{self.revision}"
         path = self.path.partition("?")[0] if self.scheme == "https" else self.path
         return f"{self.scheme}://{self.name}/{path.strip('/')}".rstrip("/")
 
@@ -81,6 +84,7 @@ class Plan(Model):
     merge: bool
     merge_into: MergeTarget | None = None
     """None leaves the choice to the trainer."""
+    formats: list[OutputFormat] = []
     copies: list[Place]
     quantization: Quantization
     lora: Lora

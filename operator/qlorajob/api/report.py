@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import JsonValue
+
 from qlorajob.api.base import Model
 from qlorajob.api.locations import MergeTarget
 from qlorajob.api.spec import ObjectiveType, Strategy
@@ -54,7 +56,7 @@ class ExportChecks(Model):
     adapter_loss: float | None = None
     """The loss of `adapter/`, loaded by PEFT onto the quantised base model."""
     original_loss: float | None = None
-    """The loss of `adapter/` on the original weights, if merging into those was considered."""
+    """The loss of `adapter/` on the original weights, if merging into those was considered or GGUF was written."""
     merged_into: MergeTarget | None = None
     """The weights that `merged/` was made from."""
     merged_loss: float | None = None
@@ -107,11 +109,47 @@ class Sample(Model):
     """The answer with the saved adapter."""
 
 
+class LengthHistogram(Model):
+    """The examples' lengths in tokens, after truncation. A pair counts as its longer sequence."""
+
+    bin_width: int
+    counts: list[int]
+    """The number of examples in each bin. The first bin begins at 0."""
+    median: float
+    longest: int
+
+
+AttemptOutcome = Literal["finished", "stopped", "failed", "killed"]
+
+
+class RecordedAttempt(Model):
+    """An attempt that reached the output. The figures of a killed one are those of its last heartbeat."""
+
+    job: str
+    """The name of its job. Several jobs may have worked on one output."""
+    number: int
+    """Its number in that job."""
+    outcome: AttemptOutcome
+    """`stopped` means that it was asked to stop, and `killed` that it had no chance to record its end."""
+    from_step: int | None = None
+    """The number of steps that had been made when it began. It is absent if it never got ready to train."""
+    last_step: int | None = None
+    """The number of steps that had been made when it ended."""
+    ranks: int
+    device: Literal["cuda", "cpu"]
+    gpus: dict[str, int] = {}
+    """The number of its GPUs of each model."""
+    seconds: float
+    """The wall time since its leading rank started."""
+
+
 class Report(Result, Choices, LayerCounts):
     """The facts of a finished training. Those of the hardware and the choices are the last attempt's."""
 
     version: Literal[1] = 1
     """The format's version. A key that is added within a version is optional."""
+    job: str | None = None
+    """The name of the job that finished the training. A report of an older trainer lacks it."""
     model: str
     """The base model's repository or folder."""
     model_revision: str | None = None
@@ -141,6 +179,14 @@ class Report(Result, Choices, LayerCounts):
     """The bytes of quantised weights that each rank held."""
     rows_held_out: int
     """The rows that were kept for evaluation."""
+    held_out_digest: str | None = None
+    """A hash of the held-out examples' tokens, masks, labels and images. It tells whether two losses are comparable."""
+    lengths: LengthHistogram | None = None
+    """The lengths of all examples, with the held-out ones."""
+    settings: dict[str, JsonValue] = {}
+    """The job's settings by their paths in the spec, with defaults resolved, and without how places are reached."""
+    attempts: list[RecordedAttempt] = []
+    """The attempts, oldest first. An older trainer recorded none."""
     warnings: list[str] = []
     """Sentences about what did not stop the training but deserves a look."""
     export_checks: ExportChecks | None = None

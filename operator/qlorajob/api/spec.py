@@ -9,7 +9,17 @@ from pydantic.alias_generators import to_camel
 
 from qlorajob.api import uri
 from qlorajob.api.base import Input, Name, Rule
-from qlorajob.api.locations import URI_SCHEMES, BaseModelSource, Dataset, Output, Remote, Script, remote_sections
+from qlorajob.api.locations import (
+    URI_SCHEMES,
+    BaseModelSource,
+    Copy,
+    Dataset,
+    Oci,
+    Output,
+    Remote,
+    Script,
+    remote_sections,
+)
 from qlorajob.api.pod import PodOptions
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
@@ -274,6 +284,10 @@ class Spec(Input):
         """Return the sections that may need credentials of their own, by field path."""
         return remote_sections(self.model, self.dataset, self.output)
 
+    def registries(self) -> dict[str, Oci]:
+        """Return the `oci` settings that are set, by the field path of their copy."""
+        return {path: copy.oci for path, copy in self.remotes().items() if isinstance(copy, Copy) and copy.oci}
+
     def uri_texts(self) -> dict[str, str]:
         """Return the text of each URI that is set, by field path."""
         texts = {
@@ -281,6 +295,7 @@ class Spec(Input):
             "model.cache": self.model.cache if self.model else None,
             "model.adapter": self.model.adapter if self.model else None,
             **{f"{path}.uri": section.uri for path, section in self.remotes().items()},
+            **{f"{path}.oci.ca": settings.ca for path, settings in self.registries().items()},
             "script.uri": self.script.uri if self.script else None,
         }
         return {path: text for path, text in texts.items() if text}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE, BUCKET_SECTIONS, Azure, reached_by
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
-from qlorajob.planning import pod_checks, recipe_checks
+from qlorajob.planning import format_checks, pod_checks, recipe_checks
 from qlorajob.planning.findings import Finding
 from qlorajob.sizing.placement import why_not_sharded
 
@@ -19,8 +19,10 @@ def _sources_and_uris(spec: Spec) -> Iterator[Finding]:
             parse_uri(path, text)
         except ValueError as error:
             yield Finding(f"spec.{path}", str(error))
-    if spec.script and spec.output and (spec.output.merge or spec.output.publish):
-        yield Finding("spec.output", "merge and publish are the built-in trainer's, and spec.script replaces it")
+    if spec.script and spec.output and (spec.output.merge or spec.output.formats or spec.output.publish):
+        yield Finding(
+            "spec.output", "merge, formats and publish are the built-in trainer's, which spec.script replaces"
+        )
     if spec.output and spec.output.merge_into and not spec.output.merge:
         yield Finding("spec.output.mergeInto", "has no effect unless spec.output.merge is true")
 
@@ -86,4 +88,5 @@ def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
     for each in (_sources_and_uris, _buckets, _strategy, _training):
         yield from each(spec)
     yield from recipe_checks.check(spec)
+    yield from format_checks.check(spec)
     yield from pod_checks.check(spec, defaults)

@@ -81,6 +81,7 @@ def plan(spec: Spec, located: dict[str, str], owner: Owner = _NOBODY) -> Plan | 
         output=places["output"],
         merge=spec.output.merge,
         merge_into=None if spec.output.merge_into == "auto" else spec.output.merge_into,
+        formats=sorted(set(spec.output.formats or ())),
         copies=[place for field, place in places.items() if field.startswith("output.publish")],
         quantization=spec.quantization,
         lora=spec.lora,
@@ -100,6 +101,7 @@ def _place(spec: Spec, field: str, uri_field: str, located: dict[str, str]) -> P
     uri, section = spec.uris()[uri_field], spec.remotes()[field]
     if uri.is_volume or uri.scheme == "file":
         return Place(scheme="file", path=located[uri_field], field=field)
-    return Place.model_validate(
-        vars(uri) | {"field": field, "private": getattr(section, "private", True)} | bucket_settings(section)
-    )
+    settings = {"field": field, "private": getattr(section, "private", True)} | bucket_settings(section)
+    if oci := spec.registries().get(field):
+        settings["oci"] = oci.model_copy(update={"ca": located.get(f"{field}.oci.ca")})
+    return Place.model_validate(vars(uri) | settings)

@@ -1,17 +1,36 @@
-"""Renders what a pod needs to reach the hub and the buckets: Secrets as variables, and labels for an identity."""
+"""Renders what a pod needs to reach the hub, buckets and registries: Secrets, and labels for an identity."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from qlorajob.api.locations import bucket_settings, reached_by
 from qlorajob.api.spec import Spec, credentials_prefix
 from qlorajob_supervisor.launch import SECRET_PREFIX
 
+_LOGINS_FOLDER = "/qlorajob/logins"
+
 
 def variables(spec: Spec) -> list[dict[str, Any]]:
-    """Return the container's `env` entries that hold tokens."""
+    """Return the container's `env` entries that hold tokens, or say where a registry's login is."""
     names = {path: "HF_TOKEN" if path == "model" else f"{credentials_prefix(path)}TOKEN" for path in spec.remotes()}
     secrets = {names[path]: getattr(section, "token_secret", None) for path, section in spec.remotes().items()}
-    return [{"name": name, "valueFrom": {"secretKeyRef": key.to_wire()}} for name, key in secrets.items() if key]
+    tokens = [{"name": name, "valueFrom": {"secretKeyRef": key.to_wire()}} for name, key in secrets.items() if key]
+    folders = login_folders(spec).items()
+    return tokens + [{"name": f"{credentials_prefix(path)}DOCKER_CONFIG", "value": folder} for path, folder in folders]
+
+
+def login_folders(spec: Spec) -> dict[str, str]:
+    """Return the folder where each copy's Docker config is mounted, by the copy's field path."""
+    paths = (path for path, settings in spec.registries().items() if settings.credentials_secret)
+    return {path: f"{_LOGINS_FOLDER}/{number}" for number, path in enumerate(paths)}
+
+
+def login_volumes(spec: Spec) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Yield each Docker config's volume with its mount. Unlike a variable, a volume follows a renewed Secret."""
+    items = [{"key": ".dockerconfigjson", "path": "config.json"}]
+    for number, (path, folder) in enumerate(login_folders(spec).items()):
+        secret = {"secretName": spec.registries()[path].credentials_secret, "items": items}
+        yield {"name": f"login-{number}", "secret": secret}, {"mountPath": folder, "readOnly": True}
 
 
 def variable_sources(spec: Spec) -> list[dict[str, Any]]:

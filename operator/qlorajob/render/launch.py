@@ -8,6 +8,7 @@ import jinja2
 
 from qlorajob.api.plan import Plan
 from qlorajob.api.spec import Nccl, Spec
+from qlorajob.render import credentials
 from qlorajob_supervisor.launch import LAUNCH_FILE, POD_INDEX, Launch
 
 _PLAN_FILE = "plan.json"
@@ -70,6 +71,7 @@ def files(
         environment["ACCELERATE_USE_DEEPSPEED"] = "true"
         environment["ACCELERATE_DEEPSPEED_CONFIG_FILE"] = f"{site.config_folder}/{_DEEPSPEED_FILE}"
     secret_volumes = {volume.name for volume in spec.pod.volumes if volume.secret}
+    secret_paths = [mount.mount_path for mount in spec.pod.volume_mounts if mount.name in secret_volumes]
     launch = Launch(
         launcher=[*_launcher(spec, site), f"{site.supervisor_folder}/rank_main.py"],
         script=located.get("script.uri"),
@@ -81,7 +83,7 @@ def files(
         stall_timeout_seconds=spec.failure_policy.stall_timeout_seconds,
         grace_period_seconds=spec.pod.termination_grace_period_seconds,
         secret_variables=[each.name for each in spec.pod.env if each.value_from and each.value_from.secret_key_ref],
-        secret_paths=[mount.mount_path for mount in spec.pod.volume_mounts if mount.name in secret_volumes],
+        secret_paths=[*secret_paths, *credentials.login_folders(spec).values()],
         gpu_rotation=gpu_rotation,
     )
     contents[LAUNCH_FILE] = launch.to_json()

@@ -129,7 +129,7 @@ def _volumes(spec: Spec, attempt_name: str) -> list[tuple[Object, Object]]:
         else:
             volume["configMap"] = {"name": uri.name}
         volumes.append((volume, {"mountPath": folder, "readOnly": folder not in written}))
-    return volumes
+    return [*volumes, *credentials.login_volumes(spec)]
 
 
 def _without_empty(fields: Object) -> Object:

@@ -1,0 +1,1 @@
+"""Writes the adapter for llama.cpp, with a Modelfile for Ollama."""

@@ -1,0 +1,1 @@
+"""Publishes a result as a container image, which Kubernetes and KServe can mount."""
