@@ -6,7 +6,6 @@ Usage: python -m tests.benchmarks.soak [RUNNING_CLUSTER]. SEED and KILLS in the 
 import collections
 import os
 import random
-import subprocess
 import sys
 import time
 
@@ -40,13 +39,6 @@ def statuses(cluster):
     return {job["metadata"]["name"]: job["status"] for job in cluster.get("qlj")["items"]}
 
 
-def restart_api_server(cluster):
-    # Its id is the one that it has in the cluster's own PID namespace.
-    init, server = ((cluster.state / f"{name}.pid").read_text().strip() for name in ("init", "apiserver"))
-    subprocess.run(["nsenter", "--target", init, "--pid", "kill", "-KILL", server], check=True)
-    eventually(lambda: cluster.kubectl("get", "--raw=/readyz", check=False).returncode == 0)
-
-
 def disturb(cluster, waiting, rng):
     """Returns the verdicts as they were first seen."""
     kills, verdicts = collections.Counter(), {}
@@ -66,7 +58,7 @@ def disturb(cluster, waiting, rng):
             eventually(lambda: "authentication has finished" in log_file.read_text())  # killed at work, not at import
             time.sleep(rng.uniform(0.5, 4))
             if rng.random() < 0.15:
-                restart_api_server(cluster)
+                cluster.restart_api_server()
                 kills["API server"] += 1
                 time.sleep(rng.uniform(2, 8))
             operator.kill()

@@ -7,6 +7,7 @@ import io
 import signal
 import subprocess
 import tarfile
+import time
 
 import psutil
 import pytest
@@ -32,7 +33,6 @@ def release(tmp_path_factory):
 @pytest.fixture
 def run_released(release, training, tmp_path, monkeypatch):
     """Run a job on the released trainer, under the released supervisor or today's."""
-    monkeypatch.setattr(signal, "signal", lambda *_: None)  # the runner would take over pytest's Ctrl-C
     variables = [{"name": "PYTHONPATH", "value": f"{release}/image:{release}/operator"}]
 
     def run(supervisor, on_status=lambda *_: None, **spec):
@@ -40,7 +40,11 @@ def run_released(release, training, tmp_path, monkeypatch):
             for module in (process_pod, runner):
                 monkeypatch.setattr(module, "SUPERVISOR_FOLDER", release / "image/qlorajob_supervisor")
         job = training(tmp_path / "out", **{"pod": {"env": variables}} | spec)
-        return runner.Runner(job, {}, on_status, lambda _, line: print(line)).run()
+        running = runner.Runner(job, {}, lambda _, line: print(line))
+        while not running.step():
+            on_status(running.status)
+            time.sleep(runner.TICK_SECONDS)
+        return running.status
 
     return run
 
@@ -54,7 +58,7 @@ def own_process(last_part):
 def test_a_pinned_job_is_stopped_then_healed_and_then_succeeds(run_released, tmp_path):
     faults = {1: ("qlorajob_supervisor", signal.SIGTERM), 2: ("rank_main.py", signal.SIGKILL)}
 
-    def disturb(_, status):
+    def disturb(status):
         attempt = status.attempts[-1]
         if attempt.number in faults and (attempt.last_step or 0) > (attempt.from_step or 0):
             name, number = faults.pop(attempt.number)

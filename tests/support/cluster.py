@@ -151,6 +151,12 @@ class Cluster:
         finally:
             subprocess.run([SCRIPTS / "power.sh", self.state, node, "on", then_disk_size], check=True)
 
+    def restart_api_server(self):
+        # Its id is the one that it has in the cluster's own PID namespace.
+        init, server = ((self.state / f"{name}.pid").read_text().strip() for name in ("init", "apiserver"))
+        subprocess.run(["nsenter", "--target", init, "--pid", "kill", "-KILL", server], check=True)
+        eventually(lambda: self.kubectl("get", "--raw=/readyz", check=False).returncode == 0)
+
     def reboot(self, node, disk_size=""):
         with self.switched_off(node, disk_size):
             pass

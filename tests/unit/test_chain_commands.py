@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from qlorajob.api.manifest import documents
-from qlorajob.cli import data
+from qlorajob.cli import data, run
 from qlorajob.cli.commands import qlorajob
 from qlorajob.cli.errors import UsageError
 from qlorajob.local import runner
@@ -57,8 +57,8 @@ def launched(monkeypatch):
         return types.SimpleNamespace(name=pod.name, observe=lambda _: pod, new_output=list)
 
     monkeypatch.setattr(runner, "ProcessPod", process_pod)
-    monkeypatch.setattr(runner, "_TICK_SECONDS", 0)
-    monkeypatch.setattr(runner, "signal", types.SimpleNamespace(**vars(signal) | {"signal": handlers.__setitem__}))
+    monkeypatch.setattr(run, "TICK_SECONDS", 0)
+    monkeypatch.setattr(run, "signal", types.SimpleNamespace(**vars(signal) | {"signal": handlers.__setitem__}))
     return names
 
 
@@ -111,7 +111,7 @@ def test_run_finds_a_mistake_in_the_last_job_before_it_starts_the_first(command,
 
 @pytest.mark.long
 def test_run_hands_a_real_scripts_output_to_the_next(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "signal", types.SimpleNamespace(**vars(signal) | {"signal": lambda *_: None}))
+    monkeypatch.setattr(run, "signal", types.SimpleNamespace(**vars(signal) | {"signal": lambda *_: None}))
     (tmp_path / "step.py").write_text(
         "import os, pathlib\n"
         "start, output = os.environ.get('QLORAJOB_ADAPTER'), pathlib.Path(os.environ['QLORAJOB_OUTPUT'])\n"

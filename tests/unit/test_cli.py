@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from qlorajob.api.manifest import documents
-from qlorajob.cli import logs as logs_command
+from qlorajob.client import log_lines
 from tests.support import logs, web
 from tests.support.jobs import QLORAJOB, ROOT, cli, manifest
 
@@ -171,7 +171,7 @@ def test_init_writes_a_valid_manifest_in_which_text_stays_text(name):
 
 def test_a_log_line_is_put_down_to_the_ranks_that_may_have_written_it():
     log = b"t1 [rank5]: mine\nt2 10%\r90%\r\nt3 \x1e{}\n"
-    assert list(map(str, logs_command.lines(log, range(4, 8)))) == ["[rank 5] mine", "[ranks 4-7] 90%"]
+    assert list(map(str, log_lines.lines(log, 1, range(4, 8)))) == ["[rank 5] mine", "[ranks 4-7] 90%"]
 
 
 def test_text_that_the_terminal_cannot_show_is_escaped():
@@ -217,6 +217,7 @@ def job_that_fails_after_an_outage(folder):
     progress = {"totalSteps": 20, "etaSeconds": 3700}
     failure = {"reason": "UserCodeError", "message": LOOKS_LIKE_MARKUP, "fix": "Mend it.", "evidence": []}
     answers = [
+        (200, {}, {}),
         (200, {"status": running | {"progress": progress | {"step": 4, "loss": 3.0}}}, {}),
         (503, {"message": "restarting"}, {}),
         (200, {"status": running | {"progress": progress | {"step": 5, "loss": 1.0}}}, {}),
@@ -294,7 +295,8 @@ def test_plan_says_at_once_that_the_hub_cannot_be_reached(tmp_path):
 
 
 def test_logs_asks_for_the_attempt_and_the_tail_and_keeps_one_rank(tmp_path):
-    job = {"metadata": {"uid": "u"}, "spec": {"distributed": {"gpusPerPod": 2}}, "status": {"attempt": 3}}
+    metadata = {"name": "bot", "namespace": "ml", "uid": "u"}
+    job = {"metadata": metadata, "spec": {"distributed": {"gpusPerPod": 2}}, "status": {"attempt": 3}}
     pod = {
         "metadata": {"name": "p", "uid": "v", "annotations": {"batch.kubernetes.io/job-completion-index": "0"}},
         "spec": {},

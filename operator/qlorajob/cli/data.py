@@ -6,10 +6,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from qlorajob.cli import stand_ins
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.job_file import JobFile
 from qlorajob.cli.volumes import jobs_with_volumes
+from qlorajob.client import stand_ins
 from qlorajob.local import machine
 from qlorajob.planning import resolve
 

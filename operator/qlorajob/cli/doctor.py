@@ -15,6 +15,7 @@ from qlorajob.cli import manifests
 from qlorajob.cli.cluster import Cluster
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.job_file import JobFile
+from qlorajob.client.session import translating_errors
 from qlorajob.controller.kube import Kube
 from qlorajob.doctor.examination import Consultation, Examination
 from qlorajob.doctor.inquiry import Inquiry
@@ -83,7 +84,16 @@ def main(cluster: Cluster, flags: DoctorFlags) -> int:
         print(json.dumps(report, indent=2) if as_json else f"\n{_summary([result for _, result in results])}")
         return 0 if has_passed else 1
 
-    return cluster.run(examine)
+    # It runs in the main thread, and not in the SDK's, since a signal must reach it.
+    async def connected() -> int:
+        kube = await Kube.connect(cluster.kubeconfig, cluster.context)
+        try:
+            return await examine(kube, cluster.namespace or kube.namespace)
+        finally:
+            await kube.close()
+
+    with translating_errors():
+        return asyncio.run(connected())
 
 
 def _jobs_and_neighbours(flags: DoctorFlags) -> tuple[JobFile, frozenset[NamedObject]]:

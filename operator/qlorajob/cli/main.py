@@ -7,7 +7,7 @@ import click
 
 from qlorajob.cli.commands import qlorajob
 from qlorajob.cli.errors import EXIT_CODE, UsageError
-from qlorajob.planning.findings import InvalidJob
+from qlorajob.client import ClientError, InvalidJob
 
 _INTERRUPTED_EXIT_CODE = 130
 
@@ -22,7 +22,7 @@ def main() -> int:
         command = error.ctx.command_path if error.ctx else "qlorajob"
         print(f"qlorajob: {error.format_message()} (see {command} --help)", file=sys.stderr)
         return EXIT_CODE
-    except UsageError as error:
+    except (UsageError, ClientError) as error:
         print(f"qlorajob: {error}", file=sys.stderr)
         return EXIT_CODE
     except InvalidJob as invalid:

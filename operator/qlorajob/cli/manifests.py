@@ -8,6 +8,7 @@ from qlorajob.api import manifest
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.files import read_text
+from qlorajob.client import Manifest
 
 
 def objects_in(name: str) -> list[dict[str, Any]]:
@@ -29,6 +30,12 @@ def jobs_among(objects: list[dict[str, Any]], name: str) -> list[dict[str, Any]]
 def jobs_in(name: str) -> list[dict[str, Any]]:
     """Return the QLoraJobs in the file `name`."""
     return jobs_among(objects_in(name), name)
+
+
+def manifest_in(name: str) -> Manifest:
+    """Return the file `name` as the SDK takes it."""
+    jobs_among(objects := objects_in(name), name)
+    return Manifest(objects)
 
 
 def defaults_in(name: str | None) -> ClusterDefaults:

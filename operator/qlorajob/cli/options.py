@@ -1,7 +1,6 @@
 """The arguments and options that several commands share, and the spellings in which a flag is accepted."""
 
 import itertools
-import urllib.parse
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,11 @@ class Subcommand(click.Command):
         flags = [flag for parameter in self.get_params(ctx) for flag in parameter.opts if flag.startswith("-")]
         words = list(itertools.takewhile("--".__ne__, args))
         return super().parse_args(ctx, [_spelled_for_click(word, flags) for word in words] + args[len(words) :])
+
+
+def command(name: str | None = None) -> Callable[[Callback], Subcommand]:
+    """Declare a subcommand of `qlorajob`."""
+    return click.command(name, cls=Subcommand)
 
 
 def _spelled_for_click(word: str, flags: list[str]) -> str:
@@ -36,14 +40,14 @@ def _combined(*decorators: Callable[[Callback], Callback]) -> Callable[[Callback
     return decorate
 
 
-def _name_for_url(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
-    """Drop the kind from `qlorajob/NAME`, which is how kubectl prints a name, and escape the rest for a URL."""
-    return urllib.parse.quote(name.rpartition("/")[2])
+def _bare_name(_context: click.Context, _parameter: click.Parameter, name: str) -> str:
+    """Drop the kind from `qlorajob/NAME`, which is how kubectl prints a name."""
+    return name.rpartition("/")[2]
 
 
 text_or_json = click.Choice(["text", "json"])
 manifest = click.argument("manifest_file", metavar="JOB.yaml")
-job_name = click.argument("name", callback=_name_for_url)
+job_name = click.argument("name", callback=_bare_name)
 output_format = click.option(
     "-o", "--output", "output_format", type=text_or_json, default="text", help="The format of the result."
 )
@@ -52,12 +56,6 @@ volumes = click.option(
 )
 defaults = click.option(
     "--defaults", "defaults_file", metavar="FILE", help="The cluster's defaults, as the chart writes them."
-)
-new_job = _combined(
-    click.argument("name", default="my-adapter"),
-    click.option("--model", default="hf://HuggingFaceTB/SmolLM2-135M-Instruct", metavar="URI", help="The base model."),
-    click.option("--dataset", default="pvc://training/data.jsonl", metavar="URI", help="The training data."),
-    click.option("--output", metavar="URI", help="Where the result goes.  [default: pvc://training/NAME]"),
 )
 cluster = _combined(
     click.option("-n", "--namespace", help="The job's namespace.  [default: the context's]"),

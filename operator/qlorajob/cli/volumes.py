@@ -1,14 +1,14 @@
-"""Finds the folders that stand in for a job's claims and ConfigMaps on this machine."""
+"""Reads the flags that name a folder for a claim or a ConfigMap."""
 
 import contextlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from qlorajob.cli import manifests
 from qlorajob.cli.errors import UsageError
 from qlorajob.cli.job_file import JobFile
+from qlorajob.client import volumes
 
 
 @contextlib.contextmanager
@@ -17,29 +17,16 @@ def jobs_with_volumes(manifest_file: str, volume_flags: Sequence[str]) -> Iterat
     objects = manifests.objects_in(manifest_file)
     jobs = JobFile(manifests.jobs_among(objects, manifest_file))
     with tempfile.TemporaryDirectory(prefix="qlorajob-config-") as scratch:
-        yield jobs, _config_maps(objects, Path(scratch)) | dict(map(_volume, volume_flags))
+        yield jobs, volumes.of_config_maps(objects, Path(scratch)) | folders(volume_flags)
 
 
-def _volume(argument: str) -> tuple[str, Path]:
+def folders(volume_flags: Sequence[str]) -> dict[str, Path]:
+    """Return the folders that `--volume` names."""
+    return volumes.folders(dict(map(_volume, volume_flags)))
+
+
+def _volume(argument: str) -> tuple[str, str]:
     name, _, folder = argument.partition("=")
     if not name or not folder:
         raise UsageError(f"--volume takes NAME=DIR, not {argument}")
-    path = Path(folder).expanduser().absolute()
-    if not path.is_dir():
-        raise UsageError(f"--volume {name}: {folder} is not a folder")
-    return name, path
-
-
-def _config_maps(objects: list[dict[str, Any]], scratch: Path) -> dict[str, Path]:
-    """Write each ConfigMap in the manifest to a folder, so that it is a volume as it would be in a cluster."""
-    volumes = {}
-    for number, item in enumerate(item for item in objects if item.get("kind") == "ConfigMap"):
-        folder = scratch / str(number)
-        folder.mkdir()
-        try:
-            volumes[item["metadata"]["name"]] = folder
-            for key, content in item.get("data", {}).items():
-                (folder / Path(key).name).write_text(content, encoding="utf-8")
-        except (KeyError, TypeError, AttributeError, OSError) as error:
-            raise UsageError("a ConfigMap needs metadata.name, and data that maps file names to text") from error
-    return volumes
+    return name, folder

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncGenerator, Mapping, Sequence
 from http import HTTPStatus
 from typing import Any
 
@@ -20,6 +20,7 @@ _PAGE_SIZE = 500
 _CONNECTIONS = 100
 _TIMEOUT_SECONDS = 30
 _LOG_TIMEOUT_SECONDS = 5
+_SILENT_STREAM_SECONDS = 60  # a connection to a lost node is silent too, and never ends
 
 
 class ApiError(Exception):
@@ -42,6 +43,7 @@ class Kube:
     def __init__(self, connection: ApiConnection, namespace: str) -> None:
         self.connection, self.namespace = connection, namespace
         self._session = connection.session(_CONNECTIONS)
+        self._streams = connection.session()  # one from each of a job's pods would leave the others no connection
 
     @classmethod
     async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> "Kube":
@@ -53,6 +55,7 @@ class Kube:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._streams.close()
         await self.connection.close()
 
     async def uids(self, kind: str, namespace: str, selector: str = "") -> set[str]:
@@ -76,11 +79,11 @@ class Kube:
         )["items"]
         return items
 
-    async def apply(self, item: Object) -> None:
-        """Create or update an object with server-side apply."""
+    async def apply(self, item: Object) -> Object:
+        """Create or update an object with server-side apply, and return it."""
         path = path_of(item["kind"], item["metadata"]["namespace"], item["metadata"]["name"])
         query = {"fieldManager": "qlorajob", "force": "true", "fieldValidation": "Strict"}
-        await self.request("PATCH", path, item, query, content_type="application/apply-patch+yaml")
+        return _parsed(await self.request("PATCH", path, item, query, content_type="application/apply-patch+yaml"))
 
     async def create(self, item: Object) -> None:
         await self.request("POST", path_of(item["kind"], item["metadata"]["namespace"]), item)
@@ -127,6 +130,19 @@ class Kube:
             {} if lines is None else {"tailLines": lines}
         )
         return await self.request("GET", f"{path_of('Pod', namespace, pod)}/log", query=query)
+
+    async def followed_log(self, namespace: str, pod: str, since: str | None) -> AsyncGenerator[bytes, None]:
+        """Yield a pod's log with timestamps as it is written, from the second of the time `since`."""
+        query = {"container": names.CONTAINER, "timestamps": "true", "follow": "true"}
+        async with self._streams.get(
+            f"{self.connection.server}{path_of('Pod', namespace, pod)}/log",
+            params=query | ({"sinceTime": since} if since else {}),
+            timeout=aiohttp.ClientTimeout(sock_connect=_TIMEOUT_SECONDS, sock_read=_SILENT_STREAM_SECONDS),
+        ) as response:
+            if response.status >= HTTPStatus.BAD_REQUEST:
+                raise ApiError(response.status, await response.read())
+            async for chunk in response.content.iter_any():
+                yield chunk
 
     async def _unless_gone(self, method: str, path: str, body: Object) -> None:
         try:

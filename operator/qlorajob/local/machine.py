@@ -30,7 +30,12 @@ def require_volumes(spec: Spec, volumes: Mapping[str, Path], fields: Container[s
     """Raise CannotRunHere if one of `fields` names a volume that has no folder."""
     for field, uri in spec.uris().items():
         if field in fields and uri.is_volume and uri.name not in volumes:
-            raise CannotRunHere(f"spec.{field} needs the volume {uri.name}: add --volume {uri.name}=FOLDER")
+            raise CannotRunHere(f"spec.{field} needs {missing_volume(uri.name)}")
+
+
+def missing_volume(name: str) -> str:
+    """Name a volume, and the ways to give it a folder."""
+    return f"the volume {name}: add --volume {name}=FOLDER, or in Python add it to `volumes`"
 
 
 def locations(spec: Spec, volumes: Mapping[str, Path], needed: Container[str]) -> dict[str, str]:
@@ -39,10 +44,10 @@ def locations(spec: Spec, volumes: Mapping[str, Path], needed: Container[str]) -
     return resolve.locations(spec, lambda uri: str(volumes.get(uri.name)))
 
 
-def require_packages(needed: list[str]) -> None:
-    """Raise CannotRunHere if any of the packages is not installed."""
+def require_packages(needed: list[str], extra: str = "trainer") -> None:
+    """Raise CannotRunHere if any of the packages, which that extra of qlorajob has, is not installed."""
     if missing := [package for package in needed if importlib.util.find_spec(package) is None]:
-        raise CannotRunHere(f"{', '.join(missing)} not installed: install qlorajob with its extra, trainer")
+        raise CannotRunHere(f"{', '.join(missing)} not installed: install qlorajob with its extra, {extra}")
 
 
 def free_port() -> int:

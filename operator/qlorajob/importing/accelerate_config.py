@@ -77,15 +77,18 @@ def _flattened(section: dict[Any, Any], prefix: str = "") -> Iterator[tuple[str,
             yield f"{prefix}{key}", value
 
 
-def translate(settings: Settings) -> Translation:
-    """Translate the settings. Each one that is turned on and has no counterpart gets a note."""
+def translate(settings: Settings, pods: int | None = None, gpus: int | None = None) -> Translation:
+    """Translate the settings. Each one that is turned on and has no counterpart gets a note.
+
+    `pods` and `gpus` overrule the config's machines and the processes on each.
+    """
     left = {
         key: value
         for key, value in settings.items()
         if (value.lower() if isinstance(value, str) else value) not in _OFF
     }
     result = Translation()
-    processes = _layout(left, result)
+    processes = _layout(left, result, pods, gpus)
     _training(left, result, processes)
     for key, value in left.items():
         if not _DERIVED.fullmatch(key):
@@ -94,7 +97,7 @@ def translate(settings: Settings) -> Translation:
     return result
 
 
-def _layout(left: Settings, result: Translation) -> int:
+def _layout(left: Settings, result: Translation, given_pods: int | None, gpus: int | None) -> int:
     """Move the settings for machines, processes and ZeRO from `left` to the result, and return the world size."""
     kind = str(left.pop("distributed_type", "NO")).upper()
     pods, processes = int(_number(left, "num_machines") or 1), int(_number(left, "num_processes") or 1)
@@ -104,6 +107,7 @@ def _layout(left: Settings, result: Translation) -> int:
             f"Would fail: {processes} processes do not divide over {pods} machines; each pod gets {per_pod}."
         )
     on_cpu = left.pop("use_cpu", False) or kind == "MULTI_CPU"
+    pods, per_pod, on_cpu = given_pods or pods, gpus or per_pod, on_cpu if gpus is None else not gpus
     result.distributed = {
         "pods": pods,
         **({"gpusPerPod": 0, "processesPerPod": per_pod} if on_cpu else {"gpusPerPod": per_pod}),

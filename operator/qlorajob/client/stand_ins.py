@@ -8,18 +8,18 @@ from pydantic import ValidationError
 
 from qlorajob.api.locations import BUCKET_SECTIONS
 from qlorajob.api.spec import Lora, Spec
-from qlorajob.cli import model_config
-from qlorajob.cli.errors import UsageError
-from qlorajob.cli.job_file import JobFile
+from qlorajob.client import model_config
+from qlorajob.client.errors import ClientError
 from qlorajob.local import machine
 from qlorajob.planning.chains import ADAPTER, MODEL
+from qlorajob.planning.job_set import JobSet
 from qlorajob.sizing.shape import ModelShape
 
 _CONFIG = "adapter_config.json"
 _PEFT_NAMES = {"rank": "r", "modules_to_save": "modules_to_save", "dora": "use_dora"}
 
 
-def with_existing_model(jobs: JobFile, index: int, volumes: Mapping[str, Path]) -> tuple[Spec, list[str]]:
+def with_existing_model(jobs: JobSet, index: int, volumes: Mapping[str, Path]) -> tuple[Spec, list[str]]:
     """Return a job's spec with a note. A merged model that is yet to be written gives way to its own base model."""
     spec, writer = jobs.validated(index).spec, jobs.writer(index, MODEL)
     if writer is None or spec.model is None or _has_file(spec, MODEL, volumes, "config.json"):
@@ -34,7 +34,7 @@ def with_existing_model(jobs: JobFile, index: int, volumes: Mapping[str, Path]) 
 
 
 def without_missing_adapter(
-    jobs: JobFile, index: int, spec: Spec, volumes: Mapping[str, Path]
+    jobs: JobSet, index: int, spec: Spec, volumes: Mapping[str, Path]
 ) -> tuple[Spec, list[str]]:
     """Return the spec without a starting adapter that does not exist yet, with a note if there is one."""
     if not (spec.model and spec.model.adapter):
@@ -50,7 +50,7 @@ def without_missing_adapter(
 
 
 def with_adapters_shape(
-    jobs: JobFile, index: int, spec: Spec, shape: ModelShape, volumes: Mapping[str, Path]
+    jobs: JobSet, index: int, spec: Spec, shape: ModelShape, volumes: Mapping[str, Path]
 ) -> tuple[Spec, list[str]]:
     """Return the spec with the starting adapter's shape wherever `lora` has its defaults, with a note that says so."""
     if not (spec.model and spec.model.adapter):
@@ -63,7 +63,7 @@ def with_adapters_shape(
     else:
         try:
             found, origin = _lora_in(_adapter_config(spec, volumes), shape), f"its {_CONFIG}"
-        except (UsageError, machine.CannotRunHere) as error:
+        except (ClientError, machine.CannotRunHere) as error:
             return spec, [f"The estimate goes by spec.lora, as the starting adapter's shape is unknown: {error}."]
     unset = (name for name in (*_PEFT_NAMES, "target_modules") if getattr(spec.lora, name) == getattr(Lora(), name))
     lora = spec.lora.model_copy(update={name: getattr(found, name) for name in unset})
@@ -75,7 +75,7 @@ def with_adapters_shape(
 def _adapter_config(spec: Spec, volumes: Mapping[str, Path]) -> dict[str, Any]:
     uri, location = spec.uris()[ADAPTER], machine.locations(spec, volumes, [ADAPTER])[ADAPTER]
     if uri.is_bucket:
-        raise UsageError("this command does not read buckets")
+        raise ClientError("the estimate does not read buckets")
     is_an_output = not _has_file(spec, ADAPTER, volumes, _CONFIG) and _has_file(spec, ADAPTER, volumes, "adapter")
     return model_config.read(uri, f"{location}/adapter" if is_an_output else location, _CONFIG)
 
@@ -86,9 +86,9 @@ def _lora_in(config: Mapping[str, Any], shape: ModelShape) -> Lora:
         lora = Lora.model_validate({ours: config[theirs] for ours, theirs in _PEFT_NAMES.items() if config.get(theirs)})
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(f"its {_CONFIG} has an unusable value, {first['input']!r}: {first['msg']}") from error
+        raise ClientError(f"its {_CONFIG} has an unusable value, {first['input']!r}: {first['msg']}") from error
     if "r" not in config:
-        raise UsageError(f"its {_CONFIG} is not that of a LoRA adapter")
+        raise ClientError(f"its {_CONFIG} is not that of a LoRA adapter")
     modules, experts = (config.get(key) for key in ("target_modules", "target_parameters"))
     targets = {_leaf(name) for name in modules} if isinstance(modules, list) else set()
     targets |= {f"experts.{_leaf(name)}" for name in experts} if isinstance(experts, list) else set()

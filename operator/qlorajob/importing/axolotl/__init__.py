@@ -1,0 +1,1 @@
+"""Translates Axolotl's configs."""

@@ -1,0 +1,1 @@
+"""Translates LLaMA-Factory's configs."""
