@@ -3,16 +3,16 @@
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from qlorajob.client import Client, ClientError, JobFailed, JobNotFound, Manifest, NoReport, Phase, outputs, read_report
-from tests.support import attempts, jobs, light_jobs
+from tests.support import attempts, jobs, light_jobs, processes
 from tests.support.cluster import eventually
 
 RELEASED = jobs.ROOT / "tests/support/released/training/out/output"
 SCRIPT = """
 import os, pathlib, sys, time
+pathlib.Path(os.environ["GATE"] + ".pids-" + os.environ["RANK"]).write_text(f"{os.getpid()} {os.getppid()}")
 print("began", os.environ["RANK"], flush=True)
 while not pathlib.Path(os.environ["GATE"]).exists():
     time.sleep(0.05)
@@ -25,14 +25,18 @@ sys.exit(int(pathlib.Path(os.environ["GATE"]).read_text() or 0))
 def gated(tmp_path):
     """Makes a job of two pods without torch, which exits with the number in the file of its name, once that exists."""
     light_jobs.write_code(tmp_path, SCRIPT)
+    gates = []
 
     def make(name):
+        gates.append(tmp_path / name)
         variables = {"PYTHONPATH": tmp_path / "light", "GATE": tmp_path / name}
         pod = {"env": [{"name": key, "value": str(value)} for key, value in variables.items()]}
         job = jobs.script_job(name, "pvc://demo/light/job.py", pod=pod | {"terminationGracePeriodSeconds": 5})
         return Manifest([job | {"metadata": {"name": name, "labels": {"team": name[0]}}}])
 
-    return make
+    yield make
+    for gate in gates:  # a pod that a failed test has left would wait for ever
+        gate.touch()
 
 
 def has_begun(job):
@@ -75,22 +79,25 @@ def test_jobs_take_turns_and_a_suspended_one_gives_its_turn_away(gated, tmp_path
 
 
 def test_no_pod_outlives_its_job_or_the_script(gated, tmp_path):
-    def pods():
-        return [each for each in psutil.process_iter(["cmdline"]) if f"{tmp_path}/light/job.py" in each.info["cmdline"]]
+    def alive(name):
+        """Whether the rank and the supervisor of each pod run."""
+        pids = [int(pid) for rank in (0, 1) for pid in (tmp_path / f"{name}.pids-{rank}").read_text().split()]
+        return [bool(processes.command_of(pid)) for pid in pids]
 
     (file := tmp_path / "job.yaml").write_text(gated("left").to_yaml())
     script = (
         "import sys; from qlorajob.client import Client, load\n"
         "job = Client.local({'demo': sys.argv[2]}).submit(load(sys.argv[1]))\n"
-        "print(next(line for line in job.logs(follow=True) if 'began' in line.text))"
+        "began = (line.text for line in job.logs(follow=True) if 'began' in line.text)\n"
+        "print(*sorted([next(began), next(began)]))"
     )
     done = subprocess.run([sys.executable, "-c", script, file, tmp_path], capture_output=True, text=True, check=True)
-    assert ("began" in done.stdout, done.stderr, pods()) == (True, "", [])
+    assert (done.stdout, done.stderr, alive("left")) == ("began 0 began 1\n", "", [False] * 4)
     with Client.local({"demo": tmp_path}) as client:
         has_begun(job := client.submit(gated("deleted")))
-        before = psutil.Process().children(recursive=True)
+        assert alive("deleted") == [True] * 4
         job.delete()
-        assert [each for each in before if "qlorajob-run-" in str(each.is_running() and each.cmdline())] == []
+        assert alive("deleted") == [False] * 4
         client.submit(gated("deleted").changed({"suspend": True}))
         with pytest.raises(JobNotFound, match="another job has its name"):
             job.status()

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from qlorajob.local import process_pod, runner
-from tests.support import jobs
+from tests.support import jobs, processes
 
 RELEASE = "60becc7"
 pytestmark = pytest.mark.long
@@ -52,7 +52,7 @@ def run_released(release, training, tmp_path, monkeypatch):
 def own_process(last_part):
     """Find the process that this test has started whose script's path ends like that."""
     children = psutil.Process().children(recursive=True)
-    return [child for child in children if any(word.endswith(last_part) for word in child.cmdline())][-1]
+    return [each for each in children if any(word.endswith(last_part) for word in processes.command_of(each.pid))][-1]
 
 
 def test_a_pinned_job_is_stopped_then_healed_and_then_succeeds(run_released, tmp_path):
