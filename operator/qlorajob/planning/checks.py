@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from qlorajob.api.defaults import ClusterDefaults
 from qlorajob.api.locations import AZURE_ACCOUNT_VARIABLE, BUCKET_SECTIONS, Azure, reached_by
 from qlorajob.api.spec import TRAINER_NEEDS, Distributed, Spec, Training, parse_uri
-from qlorajob.planning import format_checks, pod_checks, recipe_checks
+from qlorajob.planning import output_checks, pod_checks, recipe_checks
 from qlorajob.planning.findings import Finding
 from qlorajob.sizing.placement import why_not_sharded
 
@@ -88,5 +88,5 @@ def check(spec: Spec, defaults: ClusterDefaults) -> Iterator[Finding]:
     for each in (_sources_and_uris, _buckets, _strategy, _training):
         yield from each(spec)
     yield from recipe_checks.check(spec)
-    yield from format_checks.check(spec)
+    yield from output_checks.check(spec)
     yield from pod_checks.check(spec, defaults)

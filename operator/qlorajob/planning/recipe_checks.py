@@ -1,9 +1,9 @@
-"""Checks that the objective, the evaluation, the data's sources, the starting adapter and the copies fit together."""
+"""Checks that the objective, the evaluation, the data's sources and the starting adapter fit together."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from qlorajob.api.locations import Dataset, DataSource, Oci, Output
+from qlorajob.api.locations import Dataset, DataSource
 from qlorajob.api.spec import Evaluation, Objective, Spec
 from qlorajob.planning import addresses
 from qlorajob.planning.findings import Finding
@@ -24,8 +24,6 @@ def check(spec: Spec) -> Iterator[Finding]:
     yield from _tokens((spec.model and spec.model.add_tokens) or [])
     if spec.dataset:
         yield from _dataset(spec.dataset, objective)
-    if spec.output:
-        yield from _images(spec.output)
 
 
 def _own_output(spec: Spec) -> Iterator[Finding]:
@@ -36,22 +34,6 @@ def _own_output(spec: Spec) -> Iterator[Finding]:
     if any(path is not None and (not path or path[0] in _WRITTEN_FOLDERS) for path in paths):
         problem = "lies in this job's own output or published copy, which the training would overwrite"
         yield Finding("spec.model.adapter", f"{problem}: write to another place. A job resumes without this field")
-
-
-def _images(output: Output) -> Iterator[Finding]:
-    for index, copy in enumerate(output.publish):
-        path, settings = f"spec.output.publish[{index}]", copy.oci or Oci()
-        if not copy.uri.startswith("oci://"):
-            yield from [Finding(f"{path}.oci", "has no effect, as the URI is not oci://")] * bool(copy.oci)
-            continue
-        if copy.uri in (earlier.uri for earlier in output.publish[:index]):
-            yield Finding(f"{path}.uri", "is used twice: give each image its own tag")
-        if copy.token_secret:
-            yield Finding(f"{path}.tokenSecret", "has no effect on a registry: use oci.credentialsSecret")
-        if settings.result == "merged" and not output.merge:
-            yield Finding(f"{path}.oci.result", "is merged, which needs spec.output.merge to be true")
-        if copy.uri in (settings.base_image, f"oci://{settings.base_image}"):
-            yield Finding(f"{path}.oci.baseImage", "is the image that the job replaces: publish under another tag")
 
 
 def _beside_a_script(spec: Spec) -> Iterator[Finding]:
