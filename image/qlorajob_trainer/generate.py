@@ -22,6 +22,7 @@ from qlorajob_supervisor.protocol import channel
 from qlorajob_trainer import library_warnings
 from qlorajob_trainer.distributed.group import ProcessGroup
 from qlorajob_trainer.models import base_model, precision
+from qlorajob_trainer.models.adapter_files import TRAINING_FILE
 from qlorajob_trainer.models.base_model import ModelInfo
 from qlorajob_trainer.preflight import downloads, starting_point
 from qlorajob_trainer.preflight.encoding import encoder_for, prompt_tokens
@@ -29,7 +30,6 @@ from qlorajob_trainer.storage.bucket import BucketStore
 from qlorajob_trainer.storage.documents import RECIPE, TrainingIdentity
 
 _MOST_TOKENS = 2**20
-_TRAINING_FILE = "training.json"
 
 
 def answers(questions: Questions, scratch: Path) -> Iterator[AnswerPair]:
@@ -65,7 +65,7 @@ def answers(questions: Questions, scratch: Path) -> Iterator[AnswerPair]:
 def _as_trained(plan: Plan) -> tuple[Plan, int]:
     """Return the plan with the output's quantisation, and the recipe that its model was set up with."""
     assert plan.adapter
-    if not (content := _read(plan.adapter, _TRAINING_FILE)):  # a published copy has only the report
+    if not (content := _read(plan.adapter, TRAINING_FILE)):  # a published copy has only the report
         return plan, RECIPE
     begun = TrainingIdentity.model_validate_json(content)
     quantization = Quantization.model_validate(begun.fingerprint["quantization"])

@@ -5,18 +5,12 @@ import json
 from collections.abc import Collection
 from typing import Any, TypeGuard
 
+from qlorajob.api.roles import ROLES
 from qlorajob_trainer.data import image_rows, metadata
 from qlorajob_trainer.data.rows import Row
 
 Message = dict[str, Any]
 
-_ROLES = {
-    **{role: role for role in ("system", "user", "assistant", "tool")},
-    **dict.fromkeys(("gpt", "model", "bot", "function_call"), "assistant"),
-    **dict.fromkeys(("observation", "function", "function_response", "ipython"), "tool"),
-    "human": "user",
-    "developer": "system",
-}
 _MAIN_KEYS = ("role", "from", "content", "value")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
@@ -69,7 +63,7 @@ def parse_tools(row: Row, value: Any) -> list[dict[str, Any]]:
 
 def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Message:
     speaker = str(turn.get("role") or turn.get("from")).strip().lower()
-    if speaker not in _ROLES:
+    if speaker not in ROLES:
         raise row.error(f"each message needs one of the roles system, user, assistant, tool; one has {speaker!r}")
     others = {key: item for key, item in turn.items() if key not in ignored and not metadata.is_empty(item)}
     content = turn.get("content", turn.get("value"))
@@ -78,7 +72,7 @@ def _message(row: Row, turn: dict[str, Any], ignored: Collection[str]) -> Messag
         content, calls = "", content
     elif not calls and not turn.keys() & {"content", "value"}:
         raise row.error(f"a message of the {speaker} has no content")
-    message: Message = {"role": _ROLES[speaker]}
+    message: Message = {"role": ROLES[speaker]}
     thought_keys = _REASONING_KEYS if message["role"] == "assistant" else ()
     thoughts = [others.pop(key) for key in thought_keys if isinstance(others.get(key), str)][:1]
     images: list[Any] = image_rows.take(row, others) if row.takes_images else []

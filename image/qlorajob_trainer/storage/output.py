@@ -54,6 +54,10 @@ def _has_results(store: Store) -> bool:
     return bool({"adapter", "merged", "checkpoints", REPORT_FILE} & set(store.children("")))
 
 
+def has_our_modelfile(store: Store) -> bool:
+    return (store.read(f"gguf/{RESULTS['gguf']}") or b"").startswith(MODELFILE_HEADING.encode())
+
+
 def require_replaceable_gguf(store: Store) -> None:
     """Fail if gguf/ holds a file that writing the folder would remove, such as a base model."""
     others = set(store.children("gguf")) - {GGUF_FILE, RESULTS["gguf"]}
@@ -147,10 +151,9 @@ class OutputWriter:
 
     def _remove_gguf(self) -> None:
         """Remove what was converted from an adapter that is being replaced. A user's own conversion stays."""
-        last = f"gguf/{RESULTS['gguf']}"
-        if "gguf" in self._checksums().results or (self.store.read(last) or b"").startswith(MODELFILE_HEADING.encode()):
+        if "gguf" in self._checksums().results or has_our_modelfile(self.store):
             self.claim.check()
-            self.store.remove(last)
+            self.store.remove(f"gguf/{RESULTS['gguf']}")
             self.store.remove(f"gguf/{GGUF_FILE}")
 
     def _checksums(self) -> ResultChecksums:

@@ -15,7 +15,7 @@ from qlorajob.reporting import page
 from qlorajob_supervisor.protocol.channel import Diagnosed
 from qlorajob_trainer.storage import credentials, documents, report_page
 from qlorajob_trainer.storage.oci import image
-from qlorajob_trainer.storage.output import GGUF_FILE, MODELFILE_HEADING, REPORT_FILE, RESULTS, OutputWriter, open_store
+from qlorajob_trainer.storage.output import GGUF_FILE, REPORT_FILE, RESULTS, OutputWriter, has_our_modelfile, open_store
 
 if TYPE_CHECKING:
     from qlorajob_trainer.storage.bucket import BucketStore
@@ -93,9 +93,9 @@ def _fill_bucket(store: "BucketStore", output: OutputWriter, plan: Plan) -> None
 
 def _remove_converted(store: "BucketStore") -> None:
     """Remove what an earlier job put in gguf/. People keep their own conversions there too."""
-    modelfile = f"gguf/{RESULTS['gguf']}"
-    if (store.read(modelfile) or b"").startswith(MODELFILE_HEADING.encode()):
-        _log_removal(names := [f"gguf/{GGUF_FILE}", modelfile])  # the Modelfile goes last, as it says whose they are
+    if has_our_modelfile(store):
+        # The Modelfile goes last, as it says whose they are.
+        _log_removal(names := [f"gguf/{GGUF_FILE}", f"gguf/{RESULTS['gguf']}"])
         for name in names:
             store.remove(name)
 

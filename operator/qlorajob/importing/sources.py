@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from qlorajob.api.roles import ROLES
 from qlorajob.importing.draft import Draft
 from qlorajob.importing.section import Section
 
@@ -11,15 +12,9 @@ Source = dict[str, Any]
 OVERRULED = "--dataset overrules it."
 ALL_ROWS = "All rows are trained on. To train on a part, save it as a file of its own."
 UNREAD_ROLES = "The trainer reads the roles system, user, human, assistant, gpt and tool. Rename yours in the data."
-_ROLES = {
-    "system": ("system", "developer"),
-    "user": ("user", "human"),
-    "assistant": ("assistant", "gpt", "model", "bot", "function_call"),
-    "tool": ("tool", "observation", "function", "function_response", "ipython"),
-}
 _MESSAGE_KEYS = {"role": ("role", "from"), "content": ("content", "value")}
 _MOST_SOURCES = 17
-_USUAL_FRACTION, _LARGEST_FRACTION = 0.05, 0.5
+USUAL_FRACTION, _LARGEST_FRACTION = 0.05, 0.5
 
 
 def rows(row_format: str, ignore: list[str] | None = None, **columns: str | None) -> Source:
@@ -40,7 +35,7 @@ def instructions(
 
 def require_role(section: Section, key: str, role: str, spellings: list[str]) -> None:
     """Refuse spellings of a role that the trainer would not read as that role."""
-    if any(spelling.strip().lower() not in _ROLES.get(role, ()) for spelling in spellings):
+    if any(ROLES.get(spelling.strip().lower()) != role for spelling in spellings):
         section.refuse(key, UNREAD_ROLES)
 
 
@@ -74,7 +69,7 @@ def carry_held_out(config: Section, draft: Draft, sets_key: str, sets: list[Sour
         return
     size = config.number(size_key) or 0
     if size >= 1:
-        size = _USUAL_FRACTION
+        size = USUAL_FRACTION
         config.changes(size_key, "A job holds out a share, here 5%. Set evalFraction to this number over the rows'.")
     elif size > _LARGEST_FRACTION:
         size = _LARGEST_FRACTION

@@ -34,7 +34,7 @@ def carry(config: Section, draft: Draft) -> None:
             # Without their slices, the held-out rows would be the ones that are trained on.
             config.changes("test_datasets", "It is a slice of the training split, so 5% of that is held out instead.")
             config.leave("val_set_size", why="test_datasets overrules it.")
-            draft.set("dataset", evalFraction=0.05)
+            draft.set("dataset", evalFraction=sources.USUAL_FRACTION)
             return
     sources.carry_held_out(config, draft, "test_datasets", held_out, "val_set_size")
 
